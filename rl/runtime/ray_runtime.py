@@ -1,0 +1,143 @@
+"""Workers as Ray actors around the same classes, in a placement group."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from rl.runtime import ray_session
+from rl.runtime.base import Future, Ref, Resources, WorkerDied, invoke
+
+FETCH_TIMEOUT_S = 120.0
+
+
+class RayFuture:
+    def __init__(self, ref: Any) -> None:
+        self.ref = ref
+
+    def result(self, timeout: float, waiting_for: str) -> Any:
+        try:
+            return ray.get(self.ref, timeout=timeout)
+        except ray.exceptions.GetTimeoutError:
+            raise TimeoutError(f"Gave up after {timeout:g} s of waiting for {waiting_for}.") from None
+        except ray.exceptions.RayTaskError:
+            raise  # It has the type of the worker's own error, and its traceback.
+        except ray.exceptions.RayError as error:
+            raise WorkerDied(f"A process died while we waited for {waiting_for}: {error}") from None
+
+
+class RayRef(RayFuture):
+    def get(self) -> Any:
+        return self.result(FETCH_TIMEOUT_S, "a value in Ray's object store")
+
+
+class _Host:
+    """The actor. Building is a call of its own, so that its errors keep their type."""
+
+    def build(self, factory: Callable[[], Any]) -> None:
+        self.error: Exception | None = None
+        try:
+            self.instance = factory()
+        except Exception as error:
+            self.error = error
+
+    def call(self, method: str | Callable[..., Any], args: Sequence[Any]) -> Any:
+        if self.error:
+            raise self.error
+        return invoke(self.instance, method, args)
+
+    def close(self) -> None:
+        if not self.error and hasattr(self.instance, "close"):
+            self.instance.close()
+
+
+class RayWorker:
+    def __init__(self, actor: Any, release: Callable[[], None]) -> None:
+        self._actor, self._release = actor, release
+
+    def call(self, method: str | Callable[..., Any], *args: Any) -> Future:
+        return RayFuture(self._actor.call.remote(method, args))
+
+    def stop(self, timeout: float) -> None:
+        if ray.is_initialized():
+            with contextlib.suppress(ray.exceptions.RayError):  # A dead or stuck worker cannot close.
+                ray.get(self._actor.close.remote(), timeout=timeout)
+            ray.kill(self._actor)
+        self._release()
+
+
+class RayRuntime:
+    """Reserves a place for each of `workers`, all or none. Inside a Tune trial, uses the trial's places."""
+
+    def __init__(self, workers: Sequence[Resources], timeout: float = 10.0) -> None:
+        ray_session.connect(sum(worker.cpus for worker in workers))
+        self._group = ray.util.get_current_placement_group()
+        self._owns_group = self._group is None
+        self._free: dict[Resources, list[int]] = {}
+        for index, worker in enumerate(workers):
+            self._free.setdefault(worker, []).append(index if self._owns_group else -1)
+        if self._owns_group:
+            self._group = placement_group([bundle(worker) for worker in workers], strategy="PACK")
+            if not self._group.wait(timeout):
+                message = _shortfall(workers, timeout)
+                self.close()
+                raise ValueError(message)
+
+    def spawn(self, factory: Callable[[], Any], resources: Resources) -> RayWorker:
+        index = self._free[resources].pop(0)
+        actor = (
+            ray.remote(_Host)
+            .options(
+                num_cpus=resources.cpus,
+                num_gpus=resources.gpus,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
+            )
+            .remote()
+        )
+        actor.build.remote(factory)
+        return RayWorker(actor, lambda: self._free[resources].append(index))
+
+    def wait(self, futures: Sequence[Future], timeout: float) -> list[Future]:
+        by_ref = {future.ref: future for future in futures if isinstance(future, RayFuture)}
+        ray.wait(list(by_ref), timeout=timeout)
+        done, _ = ray.wait(list(by_ref), num_returns=len(by_ref), timeout=0)
+        return [by_ref[ref] for ref in done]
+
+    @staticmethod
+    def share(value: Any) -> Ref:
+        return RayRef(ray.put(value))
+
+    def close(self) -> None:
+        if self._group is not None:
+            if self._owns_group and ray.is_initialized():
+                remove_placement_group(self._group)
+            self._group = None
+            ray_session.disconnect()
+
+
+def bundle(worker: Resources) -> dict[str, float]:
+    return {"CPU": worker.cpus, "GPU": worker.gpus} if worker.gpus else {"CPU": worker.cpus}
+
+
+def _shortfall(workers: Sequence[Resources], timeout: float) -> str:
+    asked = "; ".join(
+        f"{count} × {worker.role} with {worker.cpus:g} CPU and {worker.gpus:g} GPU"
+        for worker, count in Counter(workers).items()
+    )
+    total, free = ray.cluster_resources(), ray.available_resources()
+    there = " and ".join(f"{total.get(k, 0):g} {k} ({free.get(k, 0):g} free)" for k in ("CPU", "GPU"))
+    cure = (
+        "This Ray is embedded and was sized for the first algorithm built; stop that one first, or call "
+        "ray.init(num_cpus=...) yourself."
+        if ray_session.is_embedded() and not any(worker.gpus for worker in workers)
+        else "On a cluster that is still growing, raise fault_tolerance(placement_timeout_s=...)."
+    )
+    return (
+        f"Ray could not place this run's workers within {timeout:g} s. Asked for: {asked}. "
+        f"The cluster has {there}, and each worker must fit on one node. "
+        f"Lower num_env_runners, num_learners or their CPUs and GPUs. {cure}"
+    )
