@@ -12,8 +12,6 @@ from rl.weights.transport import evictable, find_version, next_version
 class MemoryTransport:
     """Versions held by this process, for any of its threads. Their buckets stay wherever they were shared."""
 
-    many_writers = False
-
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._stored: dict[str, dict[int, Packed]] = {}
@@ -22,6 +20,13 @@ class MemoryTransport:
     def share(self, bucket: Bucket) -> Ref:
         """Keep the bucket here."""
         return LocalRef(bucket)
+
+    def hand_over(self, packed: Packed) -> Packed:
+        """Refused: one process would have to hold every rank's shards."""
+        raise ValueError(
+            f"state_dict is sharded over several ranks, but a {type(self).__name__} has one writer. "
+            "Use a FolderTransport or a RayTransport."
+        )
 
     def commit(self, key: str, packed: Packed, version: int | None, keep: int) -> int:
         """Publish `packed`, without reading its buckets."""
@@ -70,6 +75,6 @@ class MemoryTransport:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            f"A store on a {type(self).__name__} cannot be sent to another process, where it would miss later "
-            "versions. Send store.handle(key), or use a RayTransport or a FolderTransport."
+            f"A store on a {type(self).__name__} cannot be sent to another process, where it would miss "
+            "later versions. Send store.handle(key), or use a RayTransport or a FolderTransport."
         )

@@ -3,6 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rl.runtime import LocalRuntime, Ref
+from rl.runtime.threads import available_cores
 from rl.weights.layout import Chunk, Index, Layout, Spec, is_sharded
 
 BUCKET_BYTES = 64 << 20
@@ -49,25 +51,29 @@ def pack(
     """Copy `state_dict` into buckets of at most `bucket_bytes`, and hand each to `share`.
 
     A larger tensor is split, and tied tensors are copied once. Of a DTensor, only this rank's shard is taken.
+    With several buckets, `share` is called from a few threads.
     """
     require_count("bucket_bytes", bucket_bytes)
     specs = _describe(state_dict)
     chunks: list[Chunk] = []
-    buckets: list[Ref] = []
-    pending: dict[str, Tensor] = {}
-    used = 0
+    groups: list[dict[str, Tensor]] = []
+    room = 0
     for name, spec in specs.items():
         if spec.source != name:
             continue
         for offsets, piece in _pieces(state_dict[name], bucket_bytes):
-            if pending and used + piece.nbytes > bucket_bytes:
-                buckets.append(_share_copy(pending, share))
-                pending, used = {}, 0
-            chunks.append(Chunk(name, offsets, tuple(piece.shape), len(buckets)))
-            pending[chunks[-1].label] = piece
-            used += piece.nbytes
-    if pending:
-        buckets.append(_share_copy(pending, share))
+            if piece.nbytes > room:
+                groups.append({})
+                room = bucket_bytes
+            chunks.append(Chunk(name, offsets, tuple(piece.shape), len(groups) - 1))
+            groups[-1][chunks[-1].label] = piece
+            room -= piece.nbytes
+    # Filling fresh pages is the cost, and it scales with cores. A GPU's stream belongs to this thread.
+    if len(groups) > 1 and all(tensor.is_cpu for tensor in state_dict.values()):
+        with ThreadPoolExecutor(min(4, available_cores())) as pool:
+            buckets = list(pool.map(lambda views: _share_copy(views, share), groups))
+    else:
+        buckets = [_share_copy(views, share) for views in groups]
     return Packed(Layout(specs, chunks), buckets)
 
 

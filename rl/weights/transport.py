@@ -19,11 +19,11 @@ class MissingWeights(ValueError):
 class Transport(Protocol):
     """Where versions live. Buckets are shared first; a commit then shows all of them at once."""
 
-    many_writers: bool
-    """Whether one process can commit the buckets that others shared, as DTensor ranks need."""
-
     def share(self, bucket: Bucket) -> Ref:
         """Take one bucket of a version that no reader can see yet."""
+
+    def hand_over(self, packed: Packed) -> Packed:
+        """What one rank shared, in a small form that it can pickle to the rank that commits."""
 
     def commit(self, key: str, packed: Packed, version: int | None, keep: int) -> int:
         """Publish `packed` atomically, evict what is neither pinned nor among the last `keep`."""
