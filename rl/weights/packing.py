@@ -14,7 +14,7 @@ from rl.runtime import LocalRuntime, Ref
 from rl.runtime.threads import available_cores
 from rl.weights.layout import Chunk, Index, Layout, Spec, is_sharded
 
-BUCKET_BYTES = 64 << 20
+BUCKET_BYTES = 128 << 20
 
 
 class Bucket:
