@@ -12,7 +12,8 @@ import torch
 from torch import nn
 from torch.distributions import Categorical
 
-from rl.weights import RayTransport, WeightStore
+import rl
+from rl.weights import RayTransport
 
 TOKENS = 8
 TIMEOUT_S = 120
@@ -98,7 +99,7 @@ def main(argv=None):
     args = parser.parse_args(argv)
 
     # The transport starts Ray, or joins the cluster in RAY_ADDRESS, and leaves it when the store closes.
-    with WeightStore(RayTransport(), keep=2) as store:
+    with rl.WeightStore(RayTransport(), keep=2) as store:
         rewards, lags = zip(*train(store, args.steps, args.generators))
     if args.as_test:
         assert lags == (0,) + (1,) * (args.steps - 1), lags
