@@ -1,1 +1,61 @@
-"""Reinforcement learning with RLlib's shape."""
+"""Reinforcement learning with RLlib's shape. Every public name is here, and is imported on first use."""
+
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "rl.algorithms": ["Algorithm", "AlgorithmConfig"],
+    "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
+    "rl.algorithms.impala": ["IMPALA", "IMPALAConfig", "IMPALALearner"],
+    "rl.algorithms.ppo": ["PPO", "PPOConfig", "PPOLearner"],
+    "rl.callbacks": ["Callbacks", "RLlibCallback"],
+    "rl.connectors": [
+        "Connector",
+        "ConnectorStep",
+        "FlattenObservations",
+        "FrameStacking",
+        "MeanStdFilter",
+        "PrevActionsPrevRewards",
+        "RewardScaling",
+    ],
+    "rl.core.learner": ["Learner", "LearnerGroup"],
+    "rl.core.rl_module": [
+        "DefaultModelConfig",
+        "DefaultRLModule",
+        "MultiRLModuleSpec",
+        "RLModule",
+        "RLModuleSpec",
+        "RandomRLModule",
+    ],
+    "rl.core.rl_module.distributions": ["Categorical", "DiagGaussian", "Distribution"],
+    "rl.data.batch": ["Batch"],
+    "rl.data.columns": ["DEFAULT_MODULE_ID", "Columns"],
+    "rl.env.episode": ["MultiAgentEpisode", "SingleAgentEpisode"],
+    "rl.env.multi_agent_env": ["MultiAgentEnv", "make_multi_agent"],
+    "rl.env.open_spiel": ["OpenSpielEnv"],
+    "rl.env.pettingzoo": ["ParallelPettingZooEnv", "PettingZooEnv"],
+    "rl.env.registry": ["EnvContext", "register_env"],
+    "rl.env_runners.env_runner": ["EnvRunner"],
+    "rl.env_runners.env_runner_group": ["EnvRunnerGroup"],
+    "rl.metrics": ["MetricsLogger"],
+    "rl.policy": ["Policy", "load_policy"],
+    "rl.weights": ["WeightStore"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+_SUBMODULES = ("algorithms", "connectors", "core", "env", "tune", "weights")
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"rl.{name}")
+    if name not in _HOMES:
+        from rl.errors import suggest
+
+        raise AttributeError(f"module 'rl' has no attribute {name!r}.{suggest(name, __all__)}")
+    globals()[name] = value = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

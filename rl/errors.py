@@ -1,6 +1,7 @@
 """Wording for users' mistakes: what is wrong, the nearest match, and what there is."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 
@@ -21,3 +22,36 @@ def require_module(setting: str, module_id: object, modules: Iterable[str]) -> N
         raise ValueError(
             f"{setting} names {module_id!r}, which is not a module.{suggest(module_id, known, 'Modules')}"
         )
+
+
+def refuse_unknown_hooks(cls: type, base: type, looks_like_hook: Callable[[str], bool]) -> None:
+    """Refuse a subclass that overrides a hook that we would never call."""
+    hooks = [name for name in dir(base) if looks_like_hook(name)]
+    for name in dir(cls):
+        if looks_like_hook(name) and name not in hooks and callable(getattr(cls, name)):
+            raise TypeError(
+                f"{cls.__name__} defines {name}, which {base.__name__} never calls."
+                f"{suggest(name, hooks, 'Move its code to one of these')}"
+            )
+
+
+def accepts(function: Callable[..., object], count: int) -> bool:
+    """Whether `function` can be called with `count` positional arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # A built-in without a signature.
+        pass
+    return True
+
+
+def require_mapping_fn(setting: str, function: object) -> None:
+    if not (callable(function) and accepts(function, 2)):
+        raise TypeError(
+            f"{setting} must be a function that takes (agent_id, episode) and returns a module id."
+        )
+
+
+class BadEnvData(ValueError):
+    """An env returned something that cannot be trained on. Restarting its runner would not help."""

@@ -1,0 +1,1 @@
+"""Experience as whole arrays, and the files it is kept in."""

@@ -48,6 +48,10 @@ class Runtime(Protocol):
     def share(value: Any) -> Ref:
         """Make `value` readable by the other workers. Picklable, so that workers can call it."""
 
+    @staticmethod
+    def node_address() -> str:
+        """Where the other workers can reach the calling one. Picklable, like `share`."""
+
     def close(self) -> None:
         """Give back what the runtime reserved."""
 

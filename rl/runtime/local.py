@@ -43,5 +43,9 @@ class LocalRuntime:
     def share(value: Any) -> Ref:
         return LocalRef(value)
 
+    @staticmethod
+    def node_address() -> str:
+        return "127.0.0.1"
+
     def close(self) -> None:
         pass

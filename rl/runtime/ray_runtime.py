@@ -76,14 +76,16 @@ class RayRuntime:
     def __init__(self, workers: Sequence[Resources], timeout: float = 10.0) -> None:
         ray_session.connect(sum(worker.cpus for worker in workers))
         self._group = ray.util.get_current_placement_group()
-        self._owns_group = self._group is None
+        bundles = [bundle(worker) for worker in workers]
+        # A trial's group is the trial's own place, followed by its workers'.
+        self._owns_group = self._group is None or self._group.bundle_specs[1:] != bundles
         self._free: dict[Resources, list[int]] = {}
-        for index, worker in enumerate(workers):
-            self._free.setdefault(worker, []).append(index if self._owns_group else -1)
+        for index, worker in enumerate(workers, 0 if self._owns_group else 1):
+            self._free.setdefault(worker, []).append(index)
         if self._owns_group:
-            self._group = placement_group([bundle(worker) for worker in workers], strategy="PACK")
+            self._group = placement_group(bundles, strategy="PACK")
             if not self._group.wait(timeout):
-                message = _shortfall(workers, timeout)
+                message = _shortfall(workers)
                 self.close()
                 raise ValueError(message)
 
@@ -111,6 +113,10 @@ class RayRuntime:
     def share(value: Any) -> Ref:
         return RayRef(ray.put(value))
 
+    @staticmethod
+    def node_address() -> str:
+        return str(ray.util.get_node_ip_address())
+
     def close(self) -> None:
         if self._group is not None:
             if self._owns_group and ray.is_initialized():
@@ -123,7 +129,15 @@ def bundle(worker: Resources) -> dict[str, float]:
     return {"CPU": worker.cpus, "GPU": worker.gpus} if worker.gpus else {"CPU": worker.cpus}
 
 
-def _shortfall(workers: Sequence[Resources], timeout: float) -> str:
+def require_room(workers: Sequence[Resources]) -> None:
+    """Refuse what an embedded Ray can never hold. A cluster may still grow."""
+    total = ray.cluster_resources()
+    needs = {"CPU": sum(worker.cpus for worker in workers), "GPU": sum(worker.gpus for worker in workers)}
+    if ray_session.is_embedded() and any(need > total.get(kind, 0) for kind, need in needs.items()):
+        raise ValueError(_shortfall(workers))
+
+
+def _shortfall(workers: Sequence[Resources]) -> str:
     asked = "; ".join(
         f"{count} × {worker.role} with {worker.cpus:g} CPU and {worker.gpus:g} GPU"
         for worker, count in Counter(workers).items()
@@ -137,7 +151,7 @@ def _shortfall(workers: Sequence[Resources], timeout: float) -> str:
         else "On a cluster that is still growing, raise fault_tolerance(placement_timeout_s=...)."
     )
     return (
-        f"Ray could not place this run's workers within {timeout:g} s. Asked for: {asked}. "
+        f"Ray has no room for this run's workers. Asked for: {asked}. "
         f"The cluster has {there}, and each worker must fit on one node. "
         f"Lower num_env_runners, num_learners or their CPUs and GPUs. {cure}"
     )

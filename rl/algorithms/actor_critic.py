@@ -1,0 +1,114 @@
+"""What PPO, IMPALA and APPO share: the value and entropy terms, and the adaptive KL penalty."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.setting import FLAG, POSITIVE, SCHEDULE, number, training
+from rl.core.learner import Learner
+from rl.core.learner.minibatches import DeviceBatch
+from rl.core.learner.settings import Settings
+from rl.core.rl_module.rl_module import Columnar
+from rl.core.rl_module.spec import Blueprint
+from rl.data.columns import Columns
+from rl.ops.losses import adapt_kl_coeff, explained_variance, masked_mean
+from rl.ops.schedules import Schedule, value_at
+
+# By result key: a per-row loss term, and its weight in the loss.
+Terms = dict[str, tuple[Tensor, float]]
+
+
+class ActorCriticConfig(AlgorithmConfig):
+    vf_loss_coeff: float = training(1.0, number(), "The weight of the value loss.")
+    entropy_coeff: Schedule = training(
+        0.0, SCHEDULE, "The weight of the entropy bonus, or its schedule over env steps."
+    )
+
+
+class KLPenaltySettings:
+    use_kl_loss: bool = training(
+        False, FLAG, "Add a penalty on the KL divergence from the policy before the update."
+    )
+    kl_coeff: float = training(0.2, number(), "The penalty's first weight, which then adapts to `kl_target`.")
+    kl_target: float = training(0.01, POSITIVE, "The KL divergence per update that the penalty aims for.")
+
+
+class ActorCriticLearner(Learner):
+    def predicted_values(self, module_id: str, data: DeviceBatch) -> tuple[np.ndarray, np.ndarray]:
+        """The critic's value of each row, and of what follows each segment."""
+        module = self.module[module_id]
+        return checked_values(module, data.per_row(module.compute_values)), data.bootstrap_values(module)
+
+    def combine(self, module_id: str, batch: Columnar, terms: Terms, policy: Any, values: Tensor) -> Tensor:
+        """The mean of the weighted terms, less the entropy bonus. Reports them all after the last minibatch."""
+        mask = batch.get(Columns.LOSS_MASK)
+        entropy_coeff = value_at(self.module_configs[module_id].entropy_coeff, self.timestep)
+        if entropy_coeff or self.is_last_minibatch:
+            terms = {**terms, "entropy": (policy.entropy(), -entropy_coeff)}
+        (total, weight), *others = terms.values()
+        assert weight == 1
+        for term, weight in others:
+            if weight:
+                total = torch.add(total, term, alpha=weight)
+        if self.is_last_minibatch:
+            report: dict[str, Any] = {name: masked_mean(term, mask) for name, (term, _) in terms.items()}
+            report["vf_explained_var"] = explained_variance(batch[Columns.VALUE_TARGETS], values, mask)
+            self.metrics.log_dict({**report, "curr_entropy_coeff": entropy_coeff}, key=module_id, window=1)
+        return masked_mean(total, mask)
+
+
+class KLPenaltyLearner(ActorCriticLearner):
+    """Adapts each module's KL weight to the `mean_kl_loss` that its loss reports."""
+
+    def build(self) -> None:
+        self.curr_kl_coeffs_per_module: dict[str, float] = {}
+        super().build()
+
+    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
+        super().add_module(module_id, blueprint, config)
+        self.curr_kl_coeffs_per_module[module_id] = config.kl_coeff
+
+    def remove_module(self, module_id: str) -> None:
+        super().remove_module(module_id)
+        self.curr_kl_coeffs_per_module.pop(module_id, None)
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        super().after_gradient_based_update(timesteps=timesteps)
+        coeffs = self.curr_kl_coeffs_per_module
+        for module_id, rows in self.updated.items():
+            config = self.module_configs[module_id]
+            if config.use_kl_loss:
+                kl = self.peers.mean(self.metrics.peek((module_id, "mean_kl_loss"), config.kl_target), rows)
+                coeffs[module_id] = adapt_kl_coeff(coeffs[module_id], kl, config.kl_target)
+            else:
+                self.metrics.log_value((module_id, "mean_kl_loss"), 0.0, window=1)
+            self.metrics.log_value(
+                (module_id, "curr_kl_coeff"), coeffs[module_id] * config.use_kl_loss, reduce="item"
+            )
+
+    def get_state(self) -> dict[str, Any]:
+        coeffs = {
+            key: (self.module_configs[key].kl_coeff, now)
+            for key, now in self.curr_kl_coeffs_per_module.items()
+        }
+        return {**super().get_state(), "kl_coeffs": coeffs}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        for module_id, (first, now) in state.get("kl_coeffs", {}).items():
+            configured = self.module_configs[
+                module_id
+            ].kl_coeff  # A changed setting wins over the saved weight.
+            self.curr_kl_coeffs_per_module[module_id] = now if configured == first else configured
+
+
+def checked_values(module: Any, values: np.ndarray) -> np.ndarray:
+    if values.ndim != 1:  # [N, 1] would broadcast against the targets without any error.
+        raise ValueError(
+            f"{type(module).__name__}.compute_values() must give one number per row. Add .squeeze(-1)."
+        )
+    return values

@@ -1,0 +1,284 @@
+"""An algorithm: env runners, a learner group, and the step that joins them."""
+
+import os
+import time
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from typing import Any, ClassVar, Self
+
+from torch import Tensor
+
+from rl.algorithms import assembly, saving
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.league import League
+from rl.algorithms.modules import blueprint_for, check_spec, default_mapping, module_specs
+from rl.algorithms.roster import KEEP, Roster
+from rl.algorithms.validation import check_module_overrides
+from rl.callbacks import Hooks
+from rl.core.rl_module import RLModule, RLModuleSpec
+from rl.data.columns import DEFAULT_MODULE_ID
+from rl.env.episode import MappingFn
+from rl.env_runners.env_runner import EnvRunner
+from rl.env_runners.env_runner_group import EnvRunnerGroup
+from rl.metrics import MetricsLogger, flatten, nest
+from rl.ops.seeding import derive_seed, seed_globals
+from rl.runtime import runtime_for
+
+Path = str | os.PathLike[str]
+
+
+class Algorithm:
+    """Subclass it and define `training_step`. Use it in a `with` block, or call `stop()`."""
+
+    config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
+
+    def __init__(self, config: AlgorithmConfig) -> None:
+        if not isinstance(config, self.config_class):
+            raise TypeError(
+                f"{type(self).__name__} needs a {self.config_class.__name__}, not a {type(config).__name__}."
+            )
+        config = config.copy()
+        config.algo_class = type(self)
+        config.validate()
+        self.config: Any = config.copy(copy_frozen=True)
+        self.iteration, self.time_total_s = 0, 0.0
+        self.metrics = MetricsLogger()
+        self.eval_env_runner_group: EnvRunnerGroup | None = None
+        self._stopped = False
+        if config.seed is not None:
+            seed_globals(derive_seed(config.seed, "driver"))
+        self._hooks = Hooks(assembly.callback_classes(config), config.callback_functions)
+        with ExitStack() as self._exits:
+            self._assemble(config)
+            self.setup(self.config)
+            self._fire("on_algorithm_init")
+            self._exits = self._exits.pop_all()
+
+    def setup(self, config: Any) -> None:
+        """Called once the runners and learners exist."""
+
+    def training_step(self) -> None:
+        """One round of sampling and learning."""
+        raise NotImplementedError(f"{type(self).__name__} must define training_step().")
+
+    def train(self) -> dict[str, Any]:
+        """Run one iteration, and return its result. docs/results.md lists the keys."""
+        self._require_running()
+        config, runners = self.config, self.env_runner_group
+        started, steps_before = time.perf_counter(), runners.env_steps_lifetime
+        evaluates = (
+            bool(config.evaluation_interval) and (self.iteration + 1) % config.evaluation_interval == 0
+        )
+        if evaluates and config.evaluation_parallel_to_training:
+            self._start_evaluation()
+        while True:
+            steps = runners.env_steps_lifetime
+            self.training_step()
+            # A step that samples nothing would never get there.
+            enough_steps = (
+                runners.env_steps_lifetime - steps_before >= config.min_sample_timesteps_per_iteration
+            )
+            enough_time = time.perf_counter() - started >= (config.min_time_s_per_iteration or 0)
+            if (enough_steps or runners.env_steps_lifetime == steps) and enough_time:
+                break
+        self.iteration += 1
+        self._roster.refresh_copies()
+        result: dict[str, Any] = {"league": self.league.update(runners.new_episodes)} if self.league else {}
+        result |= {"env_runners": runners.reduce_metrics(), "learners": self.learner_group.reduce_metrics()}
+        if evaluates:
+            result["evaluation"] = (
+                self._finish_evaluation() if config.evaluation_parallel_to_training else self.evaluate()
+            )
+        elapsed = time.perf_counter() - started
+        self.time_total_s += elapsed
+        result |= {
+            "training_iteration": self.iteration,
+            "time_this_iter_s": elapsed,
+            "time_total_s": self.time_total_s,
+            "num_env_steps_sampled_lifetime": runners.env_steps_lifetime,
+        }
+        self._add_own_metrics(result)
+        self._fire("on_train_result", result=result)
+        return result
+
+    def evaluate(self) -> dict[str, Any]:
+        """Play exactly `evaluation_duration` episodes with the current weights, on envs of their own."""
+        self._require_running()
+        self._start_evaluation()
+        return self._finish_evaluation()
+
+    @property
+    def env_runner(self) -> EnvRunner | None:
+        """The in-process runner, if sampling is in process."""
+        return (
+            None if self.config.num_env_runners else self.env_runner_group.foreach_env_runner(lambda r: r)[0]
+        )
+
+    def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> RLModule:
+        """A copy of the module, whose weights follow training. To change weights, use `set_weights`."""
+        return self._roster.copy_of(module_id)
+
+    def add_module(
+        self,
+        module_id: str,
+        module_spec: RLModuleSpec | None = None,
+        *,
+        weights: Mapping[str, Any] | None = None,
+        config_overrides: Mapping[str, Any] | None = None,
+        new_agent_to_module_mapping_fn: MappingFn | None = None,
+        new_should_module_be_updated: Any = KEEP,
+    ) -> None:
+        """Add a module everywhere, with `weights` or fresh ones. Episodes under way keep their modules."""
+        spec, overrides = module_spec or RLModuleSpec(), dict(config_overrides or {})
+        check_spec(module_id, spec)
+        check_module_overrides(self.config, module_id, overrides)
+        config = self.config.copy().multi_agent(algorithm_config_overrides_per_module={module_id: overrides})
+        mapping_fn = new_agent_to_module_mapping_fn or self._roster.mapping_fn
+        blueprint = blueprint_for(config, module_id, spec, self.env_description, mapping_fn)
+        self._roster.add(
+            module_id,
+            blueprint,
+            overrides,
+            weights,
+            new_agent_to_module_mapping_fn,
+            new_should_module_be_updated,
+        )
+
+    def remove_module(
+        self,
+        module_id: str,
+        *,
+        new_agent_to_module_mapping_fn: MappingFn | None = None,
+        new_should_module_be_updated: Any = KEEP,
+    ) -> None:
+        """Remove a module everywhere. It finishes the episodes that it is playing."""
+        self._roster.remove(module_id, new_agent_to_module_mapping_fn, new_should_module_be_updated)
+
+    def set_policy_mapping_fn(self, mapping_fn: MappingFn) -> None:
+        """Use another mapping for the episodes that start from now on."""
+        self._roster.remap(mapping_fn)
+
+    def get_weights(self, module_ids: Collection[str] | None = None) -> dict[str, dict[str, Tensor]]:
+        """A copy of the weights, by module id."""
+        return self.learner_group.get_weights(module_ids)
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
+        """Load weights, by module id, into the learners and the runners."""
+        self.learner_group.set_weights(weights)
+        self._roster.broadcast()
+
+    def get_state(self) -> dict[str, Any]:
+        """All that training has changed, as tensors and JSON values."""
+        return {
+            "iteration": self.iteration,
+            "time_total_s": self.time_total_s,
+            "metrics": self.metrics.get_state(),
+            "env_runner_group": self.env_runner_group.get_state(),
+            "learner_group": self.learner_group.get_state(),
+            "league": self.league.get_state() if self.league else None,
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Take over a state with the same modules. The hyper-parameters stay this config's."""
+        self.learner_group.set_state(state["learner_group"])
+        self._roster.broadcast()
+        self.iteration, self.time_total_s = state["iteration"], state["time_total_s"]
+        self.metrics.set_state(state["metrics"])
+        self.env_runner_group.set_state(state["env_runner_group"])
+        if self.league and state["league"]:
+            self.league.set_state(state["league"])
+
+    def save_to_path(self, path: Path) -> str:
+        """Write a checkpoint into a new folder or over an earlier one, and return its absolute path."""
+        return saving.save(path, self.config, self._roster, self.get_state())
+
+    def restore_from_path(self, path: Path) -> None:
+        """Load a checkpoint, or a run's latest. Open only those you trust: loading can run their code."""
+        saving.restore(path, self._roster, self.set_state)
+        self._hooks.fire("on_checkpoint_loaded", algorithm=self)
+
+    def save(self, checkpoint_dir: Path) -> str:
+        """The same as `save_to_path`."""
+        return self.save_to_path(checkpoint_dir)
+
+    def restore(self, checkpoint_path: Path) -> None:
+        """The same as `restore_from_path`."""
+        self.restore_from_path(checkpoint_path)
+
+    @classmethod
+    def from_checkpoint(cls, path: Path, **overrides: Any) -> "Algorithm":
+        """Build the saved algorithm and restore it. `overrides` are settings, such as `num_env_runners=0`."""
+        with ExitStack() as on_failure:
+            algorithm = on_failure.enter_context(saving.load_config(path).update_from_dict(overrides).build())
+            algorithm.restore(path)
+            on_failure.pop_all()
+        return algorithm
+
+    def stop(self) -> None:
+        """Close every env, end the workers, and shut down a Ray that we started."""
+        self._stopped = True
+        self._exits.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+    def _assemble(self, config: AlgorithmConfig) -> None:
+        specs = module_specs(config)
+        self._runtime = runtime_for(assembly.remote_workers(config), config.placement_timeout_s)
+        self._exits.callback(self._runtime.close)
+        self.env_runner_group = runners = assembly.make_runner_group(config, self._runtime)
+        self._exits.callback(runners.stop)
+        self.env_description = env = runners.describe(assembly.needs_env_state(config, specs))
+        if not env.is_multi_agent and len(specs) > 1:
+            raise ValueError(
+                f"{'self_play()' if config.use_league else 'policies'} needs a multi-agent env, and this one has "
+                "one agent. Drop it, or wrap the env with rl.make_multi_agent."
+            )
+        mapping_fn = config.policy_mapping_fn or default_mapping(specs)
+        blueprints = {key: blueprint_for(config, key, spec, env, mapping_fn) for key, spec in specs.items()}
+        self.learner_group = assembly.make_learner_group(config, self._runtime, blueprints)
+        self._exits.callback(self.learner_group.stop)
+        self.learner_group.clock = lambda: runners.env_steps_lifetime
+        self._roster = Roster(self.learner_group, assembly.learner_settings(config), mapping_fn)
+        self._roster.enrol(runners)
+        self.league = League(self._roster, config, env) if config.use_league else None
+        if config.evaluation_interval or config.evaluation_num_env_runners:
+            self._evaluation_runners()
+
+    def _evaluation_runners(self) -> EnvRunnerGroup:
+        if self.eval_env_runner_group is None:
+            group = assembly.make_runner_group(assembly.evaluation_config(self.config), self._runtime, True)
+            self._exits.callback(group.stop)
+            group.describe()
+            self._roster.enrol(group, (self.config.evaluation_config or {}).get("policy_mapping_fn"))
+            self.eval_env_runner_group = group
+        return self.eval_env_runner_group
+
+    def _start_evaluation(self) -> None:
+        self._fire("on_evaluate_start")
+        self.learner_group.broadcast_weights(self._evaluation_runners())
+        self._evaluation_runners().start_evaluation(self.config.evaluation_duration)
+
+    def _finish_evaluation(self) -> dict[str, Any]:
+        self._evaluation_runners().finish_evaluation()
+        metrics = {"env_runners": self._evaluation_runners().reduce_metrics()}
+        self._fire("on_evaluate_end", evaluation_metrics=metrics)
+        return metrics
+
+    def _add_own_metrics(self, result: dict[str, Any]) -> None:
+        if own := self.metrics.reduce():
+            result |= nest(
+                {**dict(flatten({key: result[key] for key in own if key in result})), **dict(flatten(own))}
+            )
+
+    def _fire(self, hook: str, **kwargs: Any) -> None:
+        self._hooks.fire(hook, algorithm=self, metrics_logger=self.metrics, **kwargs)
+
+    def _require_running(self) -> None:
+        if self._stopped:
+            raise ValueError(
+                "This algorithm has been stopped. Build a new one, or use Algorithm.from_checkpoint."
+            )

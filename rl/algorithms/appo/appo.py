@@ -1,0 +1,156 @@
+"""APPO: its loss, its settings and its step."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rl.algorithms.actor_critic import KLPenaltyLearner, KLPenaltySettings, Terms
+from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.impala.impala import IMPALAConfig, vtrace_columns
+from rl.algorithms.setting import POSITIVE, number, setting, training, whole
+from rl.core.learner.minibatches import DeviceBatch
+from rl.core.rl_module.rl_module import Columnar, RLModule, follow
+from rl.data.batch import Batch
+from rl.data.columns import Columns
+from rl.data.samples import Samples
+from rl.ops.losses import clipped_surrogate, squared_error
+from rl.ops.returns import capped_ratios
+from rl.ops.seeding import derive_seed
+
+TARGET_DIST_INPUTS, IMPORTANCE = "target_network_action_dist_inputs", "importance"
+
+
+class APPOLearner(KLPenaltyLearner):
+    """PPO's clipped surrogate around a slowly moving target network, with V-trace advantages."""
+
+    def build(self) -> None:
+        # Made at a module's first update, so that frozen opponents need none.
+        self.targets: dict[str, RLModule] = {}
+        self._updates: Counter[str] = Counter()
+        super().build()
+
+    def prepare_batch(
+        self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch
+    ) -> dict[str, np.ndarray]:
+        target = self.targets[module_id]
+
+        def evaluate(columns: Columnar) -> tuple[Tensor, Tensor]:
+            logits = target.forward_train(columns)[Columns.ACTION_DIST_INPUTS]
+            return logits, target.get_train_action_dist_cls().from_logits(logits).logp(
+                columns[Columns.ACTIONS]
+            )
+
+        logits, log_probs = data.per_row(evaluate)
+        return {
+            **vtrace_columns(config, batch, log_probs, *self.predicted_values(module_id, data)),
+            TARGET_DIST_INPUTS: logits,
+            IMPORTANCE: capped_ratios(batch[Columns.ACTION_LOGP] - log_probs, config.target_worker_clipping),
+        }
+
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar
+    ) -> Tensor:
+        module = self.module[module_id]
+        distribution = module.get_train_action_dist_cls()
+        policy = distribution.from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
+        ratio = batch[IMPORTANCE] * (policy.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
+        values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
+        terms: Terms = {
+            "policy_loss": (clipped_surrogate(ratio, batch[Columns.ADVANTAGES], config.clip_param), 1),
+            "vf_loss": (0.5 * squared_error(values, batch[Columns.VALUE_TARGETS]), config.vf_loss_coeff),
+        }
+        if config.use_kl_loss:
+            target = distribution.from_logits(batch[TARGET_DIST_INPUTS])
+            terms["mean_kl_loss"] = target.kl(policy), self.curr_kl_coeffs_per_module[module_id]
+        return self.combine(module_id, batch, terms, policy, values)
+
+    def before_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        super().before_gradient_based_update(timesteps=timesteps)
+        for module_id in self.updated.keys() - self.targets.keys():
+            self._make_target(module_id)
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        super().after_gradient_based_update(timesteps=timesteps)
+        self._updates.update(self.updated.keys())
+        for module_id in self.updated:
+            config = self.module_configs[module_id]
+            buffer_updates = config.circular_buffer_num_batches * config.circular_buffer_iterations_per_batch
+            syncs, since = divmod(
+                self._updates[module_id], config.target_network_update_freq * buffer_updates
+            )
+            if not since:
+                follow(self.targets[module_id], self.module[module_id], config.tau)
+            self.metrics.log_value((module_id, "num_target_updates"), syncs, reduce="item")
+
+    def remove_module(self, module_id: str) -> None:
+        super().remove_module(module_id)
+        self.targets.pop(module_id, None)
+        del self._updates[module_id]
+
+    def get_state(self) -> dict[str, Any]:
+        targets = {module_id: target.get_state() for module_id, target in self.targets.items()}
+        return {**super().get_state(), "targets": targets, "updates": dict(self._updates)}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self.targets, self._updates = {}, Counter(state.get("updates", {}))
+        for module_id, weights in state.get("targets", {}).items():
+            self._make_target(module_id).set_state(weights)
+
+    def _make_target(self, module_id: str) -> RLModule:
+        module = self.module[module_id]
+        target = self.targets[module_id] = module.blueprint.build().to(self.device)
+        follow(target, module, 1.0)
+        return target
+
+
+class APPOConfig(IMPALAConfig, KLPenaltySettings):
+    """APPO's settings."""
+
+    default_algo = "APPO"
+    default_learner_class = APPOLearner  # type: ignore[assignment]
+
+    kl_coeff = 1.0
+    clip_param: float = training(
+        0.4, POSITIVE, "How far the ratio to the target network may leave 1 and still pay."
+    )
+    target_worker_clipping: float = training(
+        2.0, POSITIVE, "The cap on the sampler's probability over the target's."
+    )
+    target_network_update_freq: int = training(
+        1, whole(1), "Turnovers of the circular buffer per target update."
+    )
+    tau: float = training(1.0, number(0, 1), "How far each target update moves the target to the module.")
+    circular_buffer_num_batches: int = setting(
+        "training", 2, whole(1), "How many batches are held for reuse."
+    )
+    circular_buffer_iterations_per_batch: int = setting(
+        "training", 2, whole(1), "How often each batch is trained on."
+    )
+
+
+class APPO(Algorithm):
+    """Train on each new batch, then again on held ones, while the runners sample ahead."""
+
+    config_class = APPOConfig
+
+    def setup(self, config: Any) -> None:
+        self._reuses: list[Samples] = []
+        self._rng = np.random.default_rng(derive_seed(config.seed, "reuse"))
+
+    def training_step(self) -> None:
+        config = self.config
+        batches = self.env_runner_group.sample(config.total_train_batch_size)
+        self.learner_group.update(batches)
+        reuses = config.circular_buffer_iterations_per_batch - 1
+        self._reuses += [batches] * reuses
+        while len(self._reuses) > (config.circular_buffer_num_batches - 1) * reuses:
+            self.learner_group.update(self._reuses.pop(self._rng.integers(len(self._reuses))))
+        self.learner_group.broadcast_weights(self.env_runner_group)
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self._reuses.clear()

@@ -1,0 +1,86 @@
+"""Checks of a config's values, alone and together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.callbacks import HOOKS
+from rl.core.learner import Learner
+from rl.errors import require_mapping_fn, suggest
+
+EVALUATION_SETTINGS = (
+    "env",
+    "env_config",
+    "explore",
+    "num_envs_per_env_runner",
+    "num_cpus_per_env_runner",
+    "num_gpus_per_env_runner",
+    "gym_env_vectorize_mode",
+    "sample_timeout_s",
+    "policy_mapping_fn",
+    "callbacks_class",
+    "callback_functions",
+    "seed",
+)
+
+
+def validate(config: AlgorithmConfig) -> None:
+    for name, declared in config.declared_settings().items():
+        declared.check(name, config[name])
+    for module_id, overrides in config.algorithm_config_overrides_per_module.items():
+        check_module_overrides(config, module_id, overrides)
+    _check_overrides(config, "evaluation_config", config.evaluation_config or {}, EVALUATION_SETTINGS)
+
+    learner = config.learner_class or config.default_learner_class
+    if not (isinstance(learner, type) and issubclass(learner, Learner)):
+        raise TypeError(
+            f"learner_class is {learner!r}. Give a subclass of rl.Learner, such as one of rl.PPOLearner."
+        )
+    if config.policy_mapping_fn:
+        require_mapping_fn("policy_mapping_fn", config.policy_mapping_fn)
+    for name, function in config.callback_functions.items():
+        if name not in HOOKS or not callable(function):
+            raise ValueError(
+                f"callbacks({name}=...) needs a hook's name and a function.{suggest(name, HOOKS, 'Hooks')}"
+            )
+    if config.minibatch_size and config.minibatch_size > config.train_batch_size_per_learner:
+        if config.minibatch_size != config.declared_settings()["minibatch_size"].default:
+            raise ValueError(
+                f"minibatch_size={config.minibatch_size} is more than train_batch_size_per_learner="
+                f"{config.train_batch_size_per_learner}. Lower the one or raise the other."
+            )
+    if config.evaluation_parallel_to_training and not config.evaluation_num_env_runners:
+        raise ValueError(
+            "evaluation_parallel_to_training needs another process. Set evaluation_num_env_runners=1."
+        )
+    if config.num_gpus_per_env_runner and not config.num_env_runners:
+        raise ValueError("num_gpus_per_env_runner reserves GPUs on Ray. Set num_env_runners too, or drop it.")
+    if config.use_league and (
+        config.policies or config.policy_mapping_fn or config.policies_to_train is not None
+    ):
+        raise ValueError(
+            "self_play() chooses the modules, the mapping and what is trained. Drop policies, policy_mapping_fn "
+            "and policies_to_train, or write your own league with add_module."
+        )
+
+
+def check_module_overrides(config: AlgorithmConfig, module_id: str, overrides: Any) -> None:
+    declared = config.declared_settings()
+    shared = {name for name, setting in declared.items() if not setting.per_module} | {
+        "algo_class",
+        "_frozen",
+    }
+    _check_overrides(
+        config, f"The overrides of {module_id!r}", overrides, [n for n in vars(config) if n not in shared]
+    )
+
+
+def _check_overrides(config: AlgorithmConfig, owner: str, overrides: Any, allowed: Any) -> None:
+    if not isinstance(overrides, Mapping):
+        raise TypeError(f"{owner} must be a dict of settings, such as {{'lr': 1e-4}}, not {overrides!r}.")
+    for name in overrides:
+        if name not in allowed:
+            raise ValueError(f"{owner} cannot set {name!r}.{suggest(name, allowed, 'It can set')}")
+    changed, declared = config.copy().update_from_dict(overrides), config.declared_settings()
+    for name in overrides.keys() & declared.keys():
+        declared[name].check(name, changed[name])

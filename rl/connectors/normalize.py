@@ -1,0 +1,103 @@
+"""Connectors that keep running statistics.
+
+Runners only report what they saw. The learner adds it up, once, and the result reaches every runner with the
+next weights.
+"""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rl.connectors.connector import Connector, ConnectorStep
+from rl.data.batch import Batch
+from rl.data.columns import Columns
+from rl.data.tree import Tree
+from rl.ops.moments import Moments
+
+
+class _Running(Connector):
+    count: torch.Tensor
+    mean: torch.Tensor
+    variance: torch.Tensor
+
+    def _register(self, shape: tuple[int, ...]) -> None:
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+
+    def moments(self) -> Moments:
+        return Moments(self.count.item(), self.mean.cpu().numpy(), self.variance.cpu().numpy())
+
+    def merge_statistics(self, statistics: Moments) -> None:
+        for buffer, value in zip((self.count, self.mean, self.variance), self.moments().merge(statistics)):
+            buffer.copy_(torch.as_tensor(value))
+
+
+class MeanStdFilter(_Running):
+    """Observations less their running mean, over their running standard deviation, clipped.
+
+    The statistics stand still in evaluation, in a loaded policy and while the module is not trained.
+    """
+
+    def __init__(self, clip_by_value: float | None = 10.0) -> None:
+        super().__init__()
+        self.clip_by_value = clip_by_value
+
+    def setup(self, observation_space: gym.Space, action_space: gym.Space) -> gym.Space:
+        if not isinstance(observation_space, spaces.Box):
+            raise ValueError(
+                f"MeanStdFilter needs a Box, but the observation space is {observation_space}. "
+                "Put rl.FlattenObservations() before it."
+            )
+        self._register(observation_space.shape)
+        self._seen: list[np.ndarray] = []
+        self._provisional = self.moments()
+        return spaces.Box(-np.inf, np.inf, observation_space.shape, np.float32)
+
+    def transform(self, obs: Tree, step: ConnectorStep) -> Tree:
+        moments = self.moments()
+        if step.training:
+            self._seen.append(obs)
+            if moments.rows == 0:  # Until the first update, this fragment is all there is to go by.
+                if len(self._seen) > 1 and len(self._seen).bit_count() == 1:
+                    self._provisional = Moments.of(np.concatenate(self._seen))
+                moments = self._provisional
+        obs = ((obs - moments.mean) / np.sqrt(moments.variance + 1e-8)).astype(np.float32)
+        if self.clip_by_value is None:
+            return obs
+        # Adding 0 × obs keeps an infinite observation from being clipped into a plausible one.
+        return np.minimum(np.maximum(obs, -self.clip_by_value), self.clip_by_value) + 0 * obs
+
+    def finish_fragment(self, batch: Batch) -> Moments | None:
+        seen, self._seen = self._seen, []
+        return Moments.of(np.concatenate(seen)) if seen else None
+
+
+class RewardScaling(_Running):
+    """Rewards over the running standard deviation of their discounted sum. Reported returns stay unscaled."""
+
+    def __init__(self, gamma: float = 0.99) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self._register(())
+        self._sums: dict[Any, float] = {}
+
+    def finish_fragment(self, batch: Batch) -> Moments:
+        rewards, sums, carried = batch[Columns.REWARDS].tolist(), [], {}
+        for owner, start, stop in zip(
+            zip(batch.episode_ids, batch.agent_ids), batch.offsets, batch.offsets[1:]
+        ):
+            total = self._sums.get(owner, 0.0)
+            for reward in rewards[start:stop]:
+                total = self.gamma * total + reward
+                sums.append(total)
+            carried[owner] = total
+        self._sums = carried
+        fresh = Moments.of(np.array(sums))
+        variance = float((self.moments() if self.count else fresh).variance)
+        if variance > 0:
+            batch[Columns.REWARDS] = batch[Columns.REWARDS] / np.float32(variance**0.5)
+        return fresh

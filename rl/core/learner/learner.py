@@ -1,0 +1,293 @@
+"""Modules, their optimisers, and the loop that trains them on a batch."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl.core.learner.minibatches import DeviceBatch
+from rl.core.learner.optimizers import DEFAULT_OPTIMIZER, ManagedOptimizer, schedulers_for
+from rl.core.learner.peers import Peers
+from rl.core.learner.settings import Settings
+from rl.core.rl_module.rl_module import Columnar, RLModule, multiply_adds
+from rl.core.rl_module.spec import Blueprint
+from rl.data.batch import Batch
+from rl.data.columns import DEFAULT_MODULE_ID
+from rl.errors import refuse_unknown_hooks, require_module, suggest
+from rl.metrics import MetricsLogger
+from rl.ops.schedules import Schedule
+from rl.ops.seeding import derive_seed
+from rl.runtime.threads import threads_for
+
+STEPS_SAMPLED = "num_env_steps_sampled_lifetime"
+# RLlib calls these, and we have other steps in their place.
+_FOREIGN_HOOKS = (
+    "compute_losses",
+    "compute_gradients",
+    "postprocess_gradients",
+    "apply_gradients",
+    "configure_optimizers",
+)
+
+
+class Learner:
+    """An algorithm subclasses it and defines `compute_loss_for_module`. The other public steps can be replaced.
+
+    Each module is trained on its own batch with its own optimisers. With several learners, each holds a shard.
+    """
+
+    # Columns that are brought to mean 0 and variance 1, over all learners' rows, after `prepare_batch`.
+    standardized_columns: Sequence[str] = ()
+
+    def __init__(self, *, config: Settings, blueprints: Mapping[str, Blueprint], rank: int = 0) -> None:
+        refuse_unknown_hooks(
+            type(self), Learner, lambda name: name.startswith(_FOREIGN_HOOKS) or name in _OWN_HOOKS
+        )
+        self.config, self._blueprints = config, blueprints
+        self.device = torch.device("cuda" if config.num_gpus_per_learner else "cpu")
+        if config.num_gpus_per_learner and not torch.cuda.is_available():
+            raise ValueError("num_gpus_per_learner is above 0, but torch finds no CUDA device. Set it to 0.")
+        self.peers, self.metrics = Peers(self.device), MetricsLogger()
+        self.module: dict[str, RLModule] = {}
+        self.module_configs: dict[str, Settings] = {}
+        self.optimizers: dict[str, dict[str, ManagedOptimizer]] = {}
+        self.timestep = 0
+        # The modules of the running update, with this learner's rows in the last minibatch of each.
+        self.updated: dict[str, int] = {}
+        # True during a module's last minibatch, whose loss terms are the ones reported.
+        self.is_last_minibatch = True
+        self._rng = np.random.default_rng(derive_seed(config.seed, "learner", rank))
+
+    def build(self) -> None:
+        """Make the modules and their optimisers."""
+        for module_id, blueprint in self._blueprints.items():
+            self.add_module(module_id, blueprint, self.config.get_config_for_module(module_id))
+
+    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
+        module = blueprint.build(derive_seed(config.seed, "module", module_id)).to(self.device)
+        if name := module.model_config.get("shared_encoder"):
+            _share_encoder(
+                module_id,
+                module,
+                [m for m in self.module.values() if m.model_config.get("shared_encoder") == name],
+            )
+        self.module[module_id], self.module_configs[module_id], self.optimizers[module_id] = (
+            module,
+            config,
+            {},
+        )
+        if any(parameter.requires_grad for parameter in module.parameters()):
+            self.configure_optimizers_for_module(module_id=module_id, config=config)
+
+    def remove_module(self, module_id: str) -> None:
+        for by_module in (self.module, self.module_configs, self.optimizers):
+            by_module.pop(module_id, None)
+        self.metrics.delete(module_id)
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
+        """Call `register_optimizer` for each of the module's optimisers. The default is one Adam."""
+        optimizer = torch.optim.Adam(self.get_parameters(self.module[module_id]), fused=True)
+        self.register_optimizer(module_id=module_id, optimizer=optimizer, lr_or_lr_schedule=config.lr)
+
+    def register_optimizer(
+        self,
+        *,
+        module_id: str,
+        optimizer: torch.optim.Optimizer,
+        optimizer_name: str = DEFAULT_OPTIMIZER,
+        params: Sequence[Tensor] | None = None,
+        lr_or_lr_schedule: Schedule | None = None,
+    ) -> None:
+        """Have `optimizer` stepped after each of the module's minibatches. Without a rate, it keeps its own."""
+        owner = f"optimiser {optimizer_name!r} of module {module_id!r}"
+        if optimizer_name in self.optimizers[module_id]:
+            raise ValueError(
+                f"The {owner} is registered twice. Give the second an optimizer_name of its own."
+            )
+        factories = schedulers_for(self.module_configs[module_id].lr_schedulers, module_id, optimizer_name)
+        managed = ManagedOptimizer(optimizer, lr_or_lr_schedule, factories, owner)
+        if not set(map(id, params or ())) <= set(map(id, managed.parameters)):
+            raise ValueError(f"params has tensors that the {owner} does not hold. Give it the same ones.")
+        managed.follow_schedule(self.timestep)
+        self.optimizers[module_id][optimizer_name] = managed
+
+    def get_optimizer(
+        self, module_id: str = DEFAULT_MODULE_ID, optimizer_name: str = DEFAULT_OPTIMIZER
+    ) -> Any:
+        """The torch optimiser that was registered under these names."""
+        require_module("module_id", module_id, self.module)
+        known = self.optimizers[module_id]
+        if optimizer_name not in known:
+            raise ValueError(
+                f"{module_id!r} has no optimiser {optimizer_name!r}.{suggest(optimizer_name, known, 'It has')}"
+            )
+        return known[optimizer_name].optimizer
+
+    def get_parameters(self, module: RLModule) -> list[Tensor]:
+        return list(module.parameters())
+
+    def update(self, batches: Mapping[str, Batch | None], timesteps: dict[str, int]) -> None:
+        """Train each module on its batch. All learners get the same ids, with None where they have no rows."""
+        self.timestep = timesteps.get(STEPS_SAMPLED, self.timestep)
+        local = {module_id: len(batch or ()) for module_id, batch in batches.items()}
+        total = {key: int(rows) for key, rows in zip(local, self.peers.sum(*local.values())) if rows}
+        self.updated = dict.fromkeys(total, 0)
+        counts = {key: self.num_minibatches(self.module_configs[key], rows) for key, rows in total.items()}
+        with threads_for(
+            max((multiply_adds(self.module[key]) * local[key] / counts[key] for key in total), default=0)
+        ):
+            self.before_gradient_based_update(timesteps=timesteps)
+            data = {key: self._prepare(key, batches[key]) for key in total}
+            # Modules take turns by epoch, so that none is trained far ahead of one that shares its encoder.
+            for epoch in range(max((self.module_configs[key].num_epochs for key in total), default=0)):
+                for key in total:
+                    if epoch < self.module_configs[key].num_epochs:
+                        self._train_epoch(key, data[key], counts[key], epoch)
+            for key in total:
+                self.peers.average_buffers(self.module[key], local[key])
+                for managed in self.optimizers[key].values():
+                    managed.follow_schedule(self.timestep)
+                self.metrics.log_value((key, "num_module_steps_trained"), local[key], reduce="sum")
+            self.after_gradient_based_update(timesteps=timesteps)
+        for key in total:
+            for name, managed in self.optimizers[key].items():
+                self.metrics.log_value((key, f"{name}_learning_rate"), managed.lr, reduce="item")
+
+    def prepare_batch(
+        self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch
+    ) -> dict[str, np.ndarray]:
+        """New columns that need whole segments, such as advantages. `data` is `batch` on the device."""
+        return {}
+
+    def num_minibatches(self, config: Any, rows: int) -> int:
+        """Per epoch, given all learners' rows. A remainder is spread over them, and never trained on alone."""
+        return max(1, round(rows / (config.minibatch_size * self.peers.size))) if config.minibatch_size else 1
+
+    def minibatches(self, config: Any, data: DeviceBatch, count: int) -> Iterator[tuple[Columnar, int]]:
+        """One epoch's `count` minibatches, each with its number of rows."""
+        return data.split(count, self._rng if config.shuffle_batch_per_epoch else None)
+
+    def accumulate_gradients(self, module_id: str, minibatch: Columnar) -> None:
+        """Leave the gradient of the minibatch's mean loss in the parameters' `grad`."""
+        loss = self.compute_loss_for_module(
+            module_id=module_id,
+            config=self.module_configs[module_id],
+            batch=minibatch,
+            fwd_out=self.module[module_id].forward_train(minibatch),
+        )
+        loss.backward()
+        if self.is_last_minibatch:
+            self.metrics.log_value((module_id, "total_loss"), loss, window=1)
+
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar
+    ) -> Tensor:
+        """The mean loss of one minibatch. `fwd_out` is the module's `forward_train(batch)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define compute_loss_for_module().")
+
+    def before_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        """Called once per update, before any batch is prepared."""
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        """Called once per update, after the last epoch. `self.updated` lists the modules that were trained."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "modules": {key: module.get_state() for key, module in self.module.items()},
+            "optimizers": {
+                key: {n: o.get_state() for n, o in own.items()} for key, own in self.optimizers.items()
+            },
+            "timestep": self.timestep,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.timestep = state["timestep"]
+        if self.peers.rank == 0:
+            self._rng.bit_generator.state = state["rng"]
+        for key, weights in state["modules"].items():
+            self.module[key].set_state(weights)
+            for name, managed in self.optimizers[key].items():
+                if name in state["optimizers"][key]:
+                    managed.set_state(state["optimizers"][key][name])
+                managed.follow_schedule(self.timestep)
+
+    def _prepare(self, module_id: str, batch: Batch | None) -> DeviceBatch | None:
+        data, columns = None, {}
+        if batch:
+            data = DeviceBatch(batch, self.module[module_id], self.device)
+            columns = self.prepare_batch(
+                module_id=module_id, config=self.module_configs[module_id], batch=batch, data=data
+            )
+        for name in self.standardized_columns:
+            values = np.asarray({**batch.columns, **columns}[name] if batch else (), np.float64)
+            rows, total, squares = self.peers.sum(len(values), values.sum(), np.square(values).sum())
+            std = math.sqrt(max(squares / rows - (total / rows) ** 2, 0))
+            columns[name] = (values - total / rows) / max(std, 1e-4)
+        if data:
+            data.add(columns)
+        return data
+
+    def _train_epoch(self, module_id: str, data: DeviceBatch | None, count: int, epoch: int) -> None:
+        module, config, optimizers = (
+            self.module[module_id],
+            self.module_configs[module_id],
+            self.optimizers[module_id],
+        )
+        parameters = list(
+            dict.fromkeys([*module.parameters(), *(p for o in optimizers.values() for p in o.parameters)])
+        )
+        last_epoch, skipped, norms = epoch == config.num_epochs - 1, 0, []
+        nothing: list[tuple[Columnar, int]] = [({}, 0)] * count
+        module.train()
+        try:
+            for index, (minibatch, rows) in enumerate(
+                self.minibatches(config, data, count) if data else nothing
+            ):
+                self.is_last_minibatch = last_epoch and index >= min(count, data.units if data else 0) - 1
+                for parameter in parameters:
+                    parameter.grad = None
+                if rows:
+                    self.accumulate_gradients(module_id, minibatch)
+                    self.updated[module_id] = rows
+                self.peers.average_gradients(parameters, rows)
+                norms = [
+                    managed.clip(config.grad_clip, config.grad_clip_by) for managed in optimizers.values()
+                ]
+                if not math.isfinite(sum(norms)):
+                    skipped += 1
+                    continue
+                for managed in optimizers.values():
+                    managed.optimizer.step()
+        finally:
+            module.eval()
+            self.is_last_minibatch = True
+        for (name, managed), norm in zip(optimizers.items(), norms):
+            if last_epoch or config.lr_scheduler_interval == "epoch":
+                managed.step_schedulers()
+            self.metrics.log_value((module_id, f"gradients_{name}_global_norm"), norm, window=1)
+        if self.peers.rank == 0:
+            self.metrics.log_value((module_id, "num_non_finite_gradients_skipped"), skipped, reduce="sum")
+
+
+_OWN_HOOKS = ("prepare_batch", "minibatches", "accumulate_gradients", "compute_loss_for_module")
+
+
+def _share_encoder(module_id: str, module: Any, others: Sequence[Any]) -> None:
+    def shapes(owner: Any) -> Any:
+        return [parameter.shape for parameter in owner.encoder.parameters()]
+
+    if not isinstance(getattr(module, "encoder", None), torch.nn.Module):
+        raise ValueError(
+            f"{module_id!r} has a shared_encoder in its model_config, but no attribute `encoder`."
+        )
+    if others:
+        if shapes(module) != shapes(others[0]):
+            raise ValueError(
+                f"{module_id!r} cannot use its shared_encoder, whose layers have other sizes. "
+                "Give these modules the same observation space and encoder options."
+            )
+        module.encoder = others[0].encoder

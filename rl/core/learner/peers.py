@@ -1,0 +1,75 @@
+"""What several learners do together. For a learner alone, each of these is the identity."""
+
+import datetime
+import os
+import socket
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+
+class Peers:
+    def __init__(self, device: torch.device) -> None:
+        self.rank, self.size, self._device = 0, 1, device
+        self._listener: socket.socket | None = None
+
+    def listen(self, host: str) -> tuple[str, int]:
+        """On rank 0: open the meeting point, on this address alone."""
+        self._listener = socket.create_server((host, 0))
+        return host, self._listener.getsockname()[1]
+
+    def join(self, own_host: str, address: tuple[str, int], rank: int, size: int, timeout_s: float) -> None:
+        import psutil
+
+        # Left alone, gloo listens on whatever the host name resolves to.
+        for interface, entries in psutil.net_if_addrs().items():
+            if any(entry.address == own_host for entry in entries):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        timeout = datetime.timedelta(seconds=timeout_s)
+        listener = self._listener.detach() if self._listener else None
+        store = dist.TCPStore(*address, size, rank == 0, timeout, master_listen_fd=listener)
+        backend = "nccl" if self._device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+        self.rank, self.size = rank, size
+
+    def sum(self, *values: float) -> list[float]:
+        """Each value, summed over the learners. All of them must call it."""
+        if self.size == 1:
+            return list(values)
+        total = torch.tensor(values, dtype=torch.float64, device=self._device)
+        dist.all_reduce(total)
+        return total.tolist()
+
+    def mean(self, value: float, rows: int) -> float:
+        """The mean over all learners' rows, given the mean over this learner's."""
+        total, count = self.sum(value * rows if rows else 0.0, rows)
+        return total / count if count else 0.0
+
+    def average_gradients(self, parameters: Sequence[Tensor], rows: int) -> None:
+        """Turn the gradient of this learner's mean loss over `rows` rows into that of the mean over all rows."""
+        if self.size == 1:
+            return
+        used = [float(p.grad is not None) for p in parameters]
+        grads = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
+        flat = torch.cat([*grads, grads[0].new_tensor([*used, 1.0])]) * rows
+        dist.all_reduce(flat)
+        *means, users, _ = (flat / flat[-1].clamp(min=1)).split([*map(len, grads), len(used), 1])
+        for parameter, mean, is_used in zip(parameters, means, users.tolist()):
+            parameter.grad = mean.view_as(parameter).to(parameter.dtype) if is_used else None
+
+    def average_buffers(self, module: nn.Module, rows: int) -> None:
+        """Make running statistics, such as batch norm's, the same on all learners."""
+        if self.size == 1:
+            return
+        (total,) = self.sum(rows)
+        for name, buffer in module.state_dict(keep_vars=True).items():
+            if isinstance(buffer, nn.Parameter) or name.startswith("connectors."):
+                continue
+            if buffer.is_floating_point():
+                mean = buffer.double() * (rows / total)
+                dist.all_reduce(mean)
+                buffer.copy_(mean)
+            else:
+                dist.all_reduce(buffer, dist.ReduceOp.MAX)

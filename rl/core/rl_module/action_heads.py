@@ -1,0 +1,153 @@
+"""For each kind of action space: how many inputs its distribution has, and how to draw from it in NumPy.
+
+Modules act in their own coordinates: choices count from 0, and a bounded Box is [-1, 1] unless
+`normalize_actions` is off. Batches store those, and `to_env` gives what the env receives.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rl.core.rl_module.distributions import Categorical, DiagGaussian, Distribution, Product
+from rl.data.tree import Tree
+from rl.env.spaces import leaf_spaces
+
+# Finite, so that an illegal action's probability of 0 times its log-prob is 0 in the entropy and the KL.
+ILLEGAL = -1e30
+MAX_CHOICES = 10_000
+
+
+class ActionHead:
+    size: int
+    # The inputs that are log standard deviations, and the spans that are one choice's logits.
+    log_stds: Sequence[int] = ()
+    choices: Sequence[slice] = ()
+
+    def from_logits(self, logits: Tensor) -> Distribution:
+        raise NotImplementedError
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> Tree:
+        """A sample per row, or the mode if `rng` is None."""
+        raise NotImplementedError
+
+    def to_env(self, actions: Tree, normalize: bool, clip: bool) -> Tree:
+        raise NotImplementedError
+
+
+class ChoiceHead(ActionHead):
+    def __init__(self, n: int, start: int = 0) -> None:
+        self.size, self.start, self.choices = int(n), int(start), [slice(0, int(n))]
+
+    def from_logits(self, logits: Tensor) -> Distribution:
+        return Categorical(logits)
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        return (logits if rng is None else logits + rng.gumbel(size=logits.shape)).argmax(1)
+
+    def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
+        return actions + self.start if self.start else actions
+
+
+class GaussianHead(ActionHead):
+    def __init__(self, space: spaces.Box) -> None:
+        self.space, self._count = space, math.prod(space.shape)
+        self.size, self.log_stds = 2 * self._count, range(self._count, 2 * self._count)
+        bounded = space.bounded_below & space.bounded_above
+        low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+        self._centre, self._radius = high / 2 + low / 2, high / 2 - low / 2
+
+    def from_logits(self, logits: Tensor) -> Distribution:
+        return DiagGaussian(logits, self.space.shape)
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        actions = logits[:, : self._count]
+        if rng is not None:
+            actions = actions + np.exp(logits[:, self._count :]) * rng.standard_normal(
+                actions.shape, np.float32
+            )
+        return actions.reshape(-1, *self.space.shape)
+
+    def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
+        if normalize:
+            actions = self._centre + self._radius * actions
+        if normalize or clip:
+            actions = np.minimum(np.maximum(actions, self.space.low), self.space.high)
+        return actions.astype(self.space.dtype)  # A copy, which the env is free to change.
+
+
+class ProductHead(ActionHead):
+    """A Dict or a Tuple: its parts' inputs side by side."""
+
+    def __init__(self, parts: Sequence[ActionHead], keys: Sequence[Any] | None = None) -> None:
+        self.parts, self._keys = parts, keys
+        starts = [0, *itertools.accumulate(part.size for part in parts)]
+        self.size, self._spans = starts[-1], [slice(*span) for span in itertools.pairwise(starts)]
+        self.log_stds = [start + i for part, start in zip(parts, starts) for i in part.log_stds]
+        self.choices = [
+            slice(at + c.start, at + c.stop) for part, at in zip(parts, starts) for c in part.choices
+        ]
+
+    def from_logits(self, logits: Tensor) -> Distribution:
+        parts = [part.from_logits(logits[..., span]) for part, span in zip(self.parts, self._spans)]
+        return Product(parts, self._split, self._join)
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> Tree:
+        return self._join([part.draw(logits[:, span], rng) for part, span in zip(self.parts, self._spans)])
+
+    def to_env(self, actions: Tree, normalize: bool, clip: bool) -> Tree:
+        return self._join(
+            [part.to_env(own, normalize, clip) for part, own in zip(self.parts, self._split(actions))]
+        )
+
+    def _split(self, actions: Tree) -> Sequence[Tree]:
+        return actions if self._keys is None else [actions[key] for key in self._keys]
+
+    def _join(self, actions: list[Tree]) -> Tree:
+        return tuple(actions) if self._keys is None else dict(zip(self._keys, actions))
+
+
+class ChoicesHead(ProductHead):
+    """An array of choices: MultiDiscrete, MultiBinary or a Box of integers."""
+
+    def __init__(self, counts: np.ndarray, starts: np.ndarray, dtype: Any) -> None:
+        super().__init__([ChoiceHead(count) for count in counts.ravel()])
+        self._starts, self._dtype = starts, dtype
+
+    def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
+        return (actions + self._starts).astype(self._dtype)
+
+    def _split(self, actions: Tree) -> Sequence[Tree]:
+        return actions.reshape(*actions.shape[: actions.ndim - self._starts.ndim], -1).unbind(-1)
+
+    def _join(self, actions: list[Tree]) -> Tree:
+        stacked = torch.stack(actions, -1) if isinstance(actions[0], Tensor) else np.stack(actions, -1)
+        return stacked.reshape(*actions[0].shape, *self._starts.shape)
+
+
+def head_for(space: spaces.Space) -> ActionHead:
+    if isinstance(space, spaces.Dict):
+        return ProductHead([head_for(part) for part in space.values()], list(space.keys()))
+    if isinstance(space, spaces.Tuple):
+        return ProductHead([head_for(part) for part in space])
+    ((_, leaf),) = leaf_spaces(space)
+    if isinstance(leaf, spaces.Discrete):
+        return ChoiceHead(int(leaf.n), int(leaf.start))
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return ChoicesHead(leaf.nvec, leaf.start, leaf.dtype)
+    if isinstance(leaf, spaces.MultiBinary):
+        return ChoicesHead(np.full(leaf.shape, 2), np.zeros(leaf.shape, int), leaf.dtype)
+    if leaf.dtype.kind == "f":
+        return GaussianHead(leaf)
+    counts = leaf.high.astype(float) - leaf.low + 1
+    if counts.max() > MAX_CHOICES:
+        raise ValueError(
+            f"The action space {leaf} has over {MAX_CHOICES} values per entry, and each would be a choice of its "
+            "own. Narrow its bounds, or use a float Box and round in the env."
+        )
+    return ChoicesHead(counts.astype(int), leaf.low.astype(int), leaf.dtype)

@@ -1,0 +1,165 @@
+"""A module at work: from the env's observations to the env's actions. Runners and loaded policies share it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rl.connectors.connector import Connector, ConnectorStep
+from rl.core.rl_module.action_heads import ActionHead
+from rl.core.rl_module.rl_module import Columnar, with_time_axis
+from rl.core.rl_module.spec import Blueprint
+from rl.data import tree
+from rl.data.columns import Columns
+from rl.data.tensors import to_numpy, to_torch
+from rl.data.tree import Tree
+from rl.env.spaces import has_mask, stacker, without_mask
+from rl.errors import BadEnvData
+
+Memory = dict[Any, Tree]
+
+
+class Actor:
+    """Acts for N agents at once. The caller keeps their `memory`, whose entries the methods replace."""
+
+    def __init__(self, blueprint: Blueprint, seed: int | None = None) -> None:
+        self.blueprint, self.module = blueprint, blueprint.build()
+        self.rng = self.module.rng = np.random.default_rng(seed)
+        self.connectors: list[Connector] = list(self.module.connectors)  # type: ignore[arg-type]
+        self.stack = stacker(blueprint.observation_space)
+        self._head = self.module.action_head
+        self.mask_in_obs = has_mask(blueprint.observation_space)
+        self._is_sequence = self.module.is_sequence()
+        self._start: Memory = {}
+        if self.module.is_stateful():
+            self._start[Columns.STATE_IN] = to_numpy(to_torch(self.module.get_initial_state()))
+        if self.connectors:
+            any_action = self._to_env(self._head.draw(np.zeros((1, self._head.size)), None))
+            self._start |= {"first": np.array(True), Columns.ACTIONS: tree.take(any_action, 0)}
+            memories = {i: connector.initial_memory() for i, connector in enumerate(self.connectors)}
+            self._start |= {i: to_numpy(memory) for i, memory in memories.items() if memory is not None}
+        self.has_memory = bool(self._start)
+        self.prepare(explore=True, training=False)
+
+    def prepare(self, explore: bool, training: bool) -> None:
+        """Set the mode, and look anew for overrides at the next step."""
+        self._explore, self._training, self._forward = explore, training, self._choose_forward
+
+    def initial_memory(self, agents: int) -> Memory:
+        return tree.tree_map(lambda leaf: leaf[None].repeat(agents, 0), self._start)
+
+    def observe(self, obs: Tree, rewards: Any, infos: Any, memory: Memory) -> Columnar:
+        """The module's inputs, given stacked observations and the rewards since each agent's last action."""
+        inputs = {}
+        if self.mask_in_obs:
+            inputs[Columns.ACTION_MASK], obs = self._mask(obs[Columns.ACTION_MASK]), without_mask(obs)
+        elif self.blueprint.mask_in_info:
+            inputs[Columns.ACTION_MASK] = self.masks_of(infos)
+        elif Columns.ACTION_MASK in infos[0]:
+            raise BadEnvData(
+                "The env's info has an action_mask, but had none at reset(). Return one there too."
+            )
+        if self.connectors:
+            first = memory["first"]
+            prev_rewards = np.where(first, 0, rewards).astype(np.float32)
+            step = ConnectorStep(first, memory[Columns.ACTIONS], prev_rewards, self._training)
+            for i, connector in enumerate(self.connectors):
+                step.memory = memory.get(i)
+                obs = connector.transform(obs, step)
+                if i in memory:
+                    memory[i] = step.memory
+            memory["first"] = np.zeros_like(first)
+        inputs[Columns.OBS] = obs
+        if Columns.STATE_IN in memory:
+            inputs[Columns.STATE_IN] = memory[Columns.STATE_IN]
+        return inputs
+
+    def act(self, inputs: Columnar, memory: Memory, live: Any = slice(None)) -> tuple[Columnar, Tree]:
+        """The columns to record, and the actions for the env. Only `live` rows need a legal action."""
+        if Columns.ACTION_MASK in inputs:
+            legal = inputs[Columns.ACTION_MASK][live]
+            if not all(legal[:, choice].any(1).all() for choice in self._head.choices):
+                raise BadEnvData(
+                    "An agent must act, but its action_mask allows nothing. Allow an action, such as a pass, "
+                    "or end its episode."
+                )
+        columns = self._forward(inputs)
+        if Columns.STATE_IN in memory:
+            memory[Columns.STATE_IN] = columns.pop(Columns.STATE_OUT)
+        if Columns.ACTION_DIST_INPUTS in columns:
+            if Columns.ACTIONS not in columns:
+                rng = self.rng if self._explore else None
+                columns[Columns.ACTIONS] = self._head.draw(columns[Columns.ACTION_DIST_INPUTS], rng)
+            actions = self._to_env(columns[Columns.ACTIONS])
+        else:
+            actions = tree.tree_map(np.copy, columns[Columns.ACTIONS])
+        if self.connectors:
+            memory[Columns.ACTIONS] = actions
+        columns.update(inputs)
+        return columns, actions
+
+    def log_probs(self, columns: Columnar) -> np.ndarray:
+        """Of recorded actions, from the recorded distributions. Once per fragment is cheaper than per step."""
+        logits, actions = to_torch((columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]))
+        return self.module.get_exploration_action_dist_cls().from_logits(logits).logp(actions).numpy()
+
+    def masks_of(self, infos: Any) -> np.ndarray:
+        """An info without a mask allows everything."""
+        every = np.ones(self._head.size, bool)
+        return self._mask([_joined(info.get(Columns.ACTION_MASK, every)) for info in infos])
+
+    def _to_env(self, actions: Tree) -> Tree:
+        return self._head.to_env(actions, self.blueprint.normalize_actions, self.blueprint.clip_actions)
+
+    def _mask(self, masks: Tree) -> np.ndarray:
+        mask = np.asarray(_joined(masks), bool)
+        if mask.shape[1:] != (self._head.size,) or self._head.log_stds:
+            raise BadEnvData(
+                f"action_mask has shape {mask.shape[1:]}, which does not fit {self.blueprint.action_space}. "
+                "Masks are for discrete actions, and have a flag per choice, one choice after another."
+            )
+        return mask
+
+    def _choose_forward(self, inputs: Columnar) -> Columnar:
+        module = self.module
+        self._dist_cls = (
+            module.get_exploration_action_dist_cls()
+            if self._explore
+            else module.get_inference_action_dist_cls()
+        )
+        fast = module.numpy_forward() if isinstance(self._dist_cls, ActionHead) else None
+        self._forward = fast or self._torch_forward  # type: ignore[assignment]
+        return self._forward(inputs)
+
+    def _torch_forward(self, inputs: Columnar) -> Columnar:
+        module, name = self.module, type(self.module).__name__
+        batch = to_torch(with_time_axis(inputs) if self._is_sequence else inputs)
+        output = dict(module.forward_exploration(batch) if self._explore else module.forward_inference(batch))
+        output.pop(Columns.EMBEDDINGS, None)
+        if Columns.STATE_IN in inputs and Columns.STATE_OUT not in output:
+            raise ValueError(f"{name} has an initial state, so its forward pass must return 'state_out'.")
+        if self._is_sequence:
+            output = {
+                k: v if k == Columns.STATE_OUT else tree.take(v, np.s_[:, 0]) for k, v in output.items()
+            }
+        if Columns.ACTIONS not in output:
+            logits = output.get(Columns.ACTION_DIST_INPUTS)
+            if logits is None:
+                raise ValueError(f"{name}'s forward pass must return 'action_dist_inputs' or 'actions'.")
+            if self._dist_cls is not self._head:
+                with torch.no_grad():
+                    distribution = self._dist_cls.from_logits(logits)
+                    output[Columns.ACTIONS] = distribution.sample() if self._explore else distribution.mode()
+            elif logits.shape[1:] != (self._head.size,):
+                raise ValueError(
+                    f"{name} returned action_dist_inputs of shape {tuple(logits.shape)}, but "
+                    f"{module.action_space} needs {self._head.size} per row: see self.action_head.size."
+                )
+        return tree.tree_map(np.copy, to_numpy(output))  # An output may be a view of a weight.
+
+
+def _joined(mask: Any) -> Any:
+    """Gymnasium writes a MultiDiscrete mask as a tuple of masks."""
+    if isinstance(mask, tuple | dict) and np.ndim(next(tree.leaves(mask))[1]):
+        return np.concatenate([leaf for _, leaf in tree.leaves(mask)], -1)
+    return mask

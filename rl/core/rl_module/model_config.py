@@ -1,0 +1,80 @@
+"""The options of the default module."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from rl.errors import suggest
+
+ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu", "swish", "linear")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefaultModelConfig:
+    """`model_config` for the default module. A dict with these keys does the same. See docs/models.md."""
+
+    fcnet_hiddens: Sequence[int] = (64, 64)
+    fcnet_activation: str = "tanh"
+    head_fcnet_hiddens: Sequence[int] = ()
+    head_fcnet_activation: str = "relu"
+    conv_filters: Sequence[Sequence[Any]] | None = None
+    conv_activation: str = "relu"
+    channels_first: bool | None = None
+    vf_share_layers: bool | None = None
+    free_log_std: bool = True
+    use_lstm: bool = False
+    lstm_cell_size: int = 64
+    max_seq_len: int = 20
+    centralized_critic: bool = False
+    shared_encoder: str | None = None
+
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from the defaults."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+
+def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> DefaultModelConfig:
+    known = [field.name for field in fields(DefaultModelConfig)]
+    for name in options:
+        if name not in known and not allow_other_keys:
+            raise ValueError(f"model_config has no option {name!r}.{suggest(name, known, 'Options')}")
+    config = DefaultModelConfig(**{name: value for name, value in options.items() if name in known})
+
+    def require(name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            raise ValueError(f"model_config's {name} is {getattr(config, name)!r}. Give {wanted}.")
+
+    for name in ("fcnet_hiddens", "head_fcnet_hiddens"):
+        require(name, _are_sizes(getattr(config, name)), "a list of layer sizes, such as [64, 64]")
+    for name in ("fcnet_activation", "head_fcnet_activation", "conv_activation"):
+        require(name, getattr(config, name) in ACTIVATIONS, f"one of {', '.join(ACTIVATIONS)}")
+    for name in ("lstm_cell_size", "max_seq_len"):
+        require(name, _are_sizes([getattr(config, name)]), "a whole number of at least 1")
+    for name in ("channels_first", "vf_share_layers", "free_log_std", "use_lstm", "centralized_critic"):
+        require(name, getattr(config, name) in (True, False, None), "True or False")
+    filters = config.conv_filters
+    require(
+        "conv_filters",
+        filters is None or (isinstance(filters, list | tuple) and all(map(_is_filter, filters))),
+        "a list of [channels, kernel, stride], each optionally followed by 'same' or 'valid'",
+    )
+    require(
+        "vf_share_layers",
+        not (config.vf_share_layers and config.centralized_critic),
+        "False with centralized_critic, since that critic sees more than the policy may",
+    )
+    return config
+
+
+def _are_sizes(values: Any) -> bool:
+    return isinstance(values, list | tuple) and all(isinstance(value, int) and value > 0 for value in values)
+
+
+def _is_filter(layer: Any) -> bool:
+    if (
+        not isinstance(layer, list | tuple)
+        or len(layer) < 3
+        or list(layer[3:]) not in ([], ["same"], ["valid"])
+    ):
+        return False
+    return all(_are_sizes(part) or _are_sizes([part]) for part in layer[:3])

@@ -1,0 +1,96 @@
+"""How a module is described: by the user, in part, and then completely."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from rl.connectors.connector import Connector
+from rl.core.rl_module.default_module import DefaultRLModule
+from rl.core.rl_module.model_config import DefaultModelConfig
+from rl.core.rl_module.rl_module import RLModule
+from rl.env.spaces import has_mask, without_mask
+from rl.ops.seeding import derive_seed
+
+
+@dataclass
+class RLModuleSpec:
+    """A module's class, spaces and options. What is left out comes from the config and the env."""
+
+    module_class: type[RLModule] | None = None
+    observation_space: gym.Space | None = None
+    action_space: gym.Space | None = None
+    model_config: Mapping[str, Any] | DefaultModelConfig | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model_config, DefaultModelConfig):
+            self.model_config = self.model_config.changed()
+
+    @classmethod
+    def from_module(cls, module: RLModule) -> "RLModuleSpec":
+        """The spec of another module like this one, with fresh weights and no shared encoder."""
+        made: Any = getattr(module, "blueprint", module)
+        unshared = {"shared_encoder": None} if "shared_encoder" in module.model_config else {}
+        return cls(type(module), made.observation_space, made.action_space, module.model_config | unshared)
+
+    def options(self) -> dict[str, Any]:
+        config = self.model_config
+        return config.changed() if isinstance(config, DefaultModelConfig) else dict(config or {})
+
+    def build(self) -> RLModule:
+        if self.observation_space is None or self.action_space is None:
+            raise ValueError(
+                "RLModuleSpec.build() has no env to ask. Set observation_space and action_space."
+            )
+        module_class = self.module_class or DefaultRLModule
+        return Blueprint(module_class, self.observation_space, self.action_space, self.options()).build()
+
+
+@dataclass
+class MultiRLModuleSpec:
+    """An `RLModuleSpec` per module id."""
+
+    rl_module_specs: dict[str, RLModuleSpec] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that any process needs to build a module and act with it. The spaces are the env's own."""
+
+    module_class: type[RLModule]
+    observation_space: gym.Space
+    action_space: gym.Space
+    model_config: Mapping[str, Any] = field(default_factory=dict)
+    connectors: Sequence[Connector] = ()
+    state_space: gym.Space | None = None
+    mask_in_info: bool = False
+    normalize_actions: bool = True
+    clip_actions: bool = False
+
+    def build(self, seed: int | None = None) -> RLModule:
+        """The module, in eval mode, with its own copies of the connectors."""
+        space = (
+            without_mask(self.observation_space)
+            if has_mask(self.observation_space)
+            else self.observation_space
+        )
+        connectors = copy.deepcopy(list(self.connectors))
+        for connector in connectors:
+            space = connector.setup(space, self.action_space)
+            if not isinstance(space, gym.Space):
+                raise TypeError(f"{type(connector).__name__}.setup() must return the new observation space.")
+        critic: dict[str, Any] = {} if self.state_space is None else {"state_space": self.state_space}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(seed))
+            module = self.module_class(
+                observation_space=space,
+                action_space=self.action_space,
+                model_config=self.model_config,
+                **critic,
+            )
+        module.connectors.extend(connectors)
+        module.blueprint = self
+        return module.eval()

@@ -1,0 +1,34 @@
+"""Between NumPy trees and torch trees."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rl.data.tree import Tree, tree_map
+
+
+def to_torch(tree: Tree, device: torch.device | str = "cpu") -> Tree:
+    """Tensors on `device`, with float64 as float32. Object arrays, such as infos, stay as they are."""
+
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.to(device)
+        leaf = np.asarray(leaf)
+        if leaf.dtype == object:
+            return leaf
+        if leaf.dtype == np.float64:
+            leaf = leaf.astype(np.float32)
+        elif leaf.dtype.kind == "u" and leaf.itemsize > 1:  # Torch can hardly compute with these.
+            leaf = leaf.astype(np.int64)
+        elif not leaf.flags.writeable:  # Arrays in Ray's object store are read-only.
+            leaf = leaf.copy()
+        return torch.from_numpy(leaf).to(device)
+
+    return tree_map(convert, tree)
+
+
+def to_numpy(tree: Tree) -> Tree:
+    return tree_map(
+        lambda x: x.detach().cpu().numpy() if isinstance(x, torch.Tensor) else np.asarray(x), tree
+    )

@@ -1,0 +1,130 @@
+"""Episodes as callbacks and mapping functions see them. Training never reads these."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from rl.data.columns import DEFAULT_MODULE_ID
+
+Indices = int | slice | Sequence[int] | None
+MappingFn = Callable[[Any, Any], str]
+
+
+class EpisodeSummary(NamedTuple):
+    """What is reported of a finished episode. The dicts are by agent, and empty for a single-agent env."""
+
+    total: float
+    length: int
+    returns: dict[Any, float]
+    modules: dict[Any, str]
+
+
+class SingleAgentEpisode:
+    """One agent's episode so far, from its reset and across fragments.
+
+    The getters take an index, a list of indices or a slice, and give everything without one.
+    """
+
+    def __init__(self, id_: int, module_id: str | None = DEFAULT_MODULE_ID) -> None:
+        self.id_, self.module_id = id_, module_id
+        self.custom_data: dict[str, Any] = {}
+        self.is_terminated = self.is_truncated = False
+        self.observations: list[Any] = []
+        self.actions: list[Any] = []
+        self.rewards: list[float] = []
+        self.infos: list[dict[str, Any]] = []
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_terminated or self.is_truncated
+
+    def module_for(self, agent_id: Hashable = None) -> str | None:
+        return self.module_id
+
+    def get_return(self) -> float:
+        return sum(self.rewards)
+
+    def get_observations(self, indices: Indices = None) -> Any:
+        return _select(self.observations, indices)
+
+    def get_actions(self, indices: Indices = None) -> Any:
+        return _select(self.actions, indices)
+
+    def get_rewards(self, indices: Indices = None) -> Any:
+        return _select(self.rewards, indices)
+
+    def get_infos(self, indices: Indices = None) -> Any:
+        return _select(self.infos, indices)
+
+
+class MultiAgentEpisode:
+    """An episode of several agents. `id_` is a random int, so `hash(id_)` is the same in every process.
+
+    The getters give dicts by agent, and their indices count that agent's own decisions. They are filled only
+    while an episode callback is set. `number` rises by one with each episode of a runner, and no two runners share one.
+    """
+
+    def __init__(self, id_: int, mapping_fn: MappingFn, number: int = 0) -> None:
+        self.id_, self.number, self._mapping_fn = id_, number, mapping_fn
+        self.custom_data: dict[str, Any] = {}
+        self.is_terminated = self.is_truncated = False
+        self.env_t = 0
+        self.modules: dict[Any, str] = {}
+        self.returns: dict[Any, float] = {}
+        self.agent_episodes: dict[Any, SingleAgentEpisode] = defaultdict(
+            lambda: SingleAgentEpisode(id_, None)
+        )
+
+    def __len__(self) -> int:
+        return self.env_t
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_terminated or self.is_truncated
+
+    @property
+    def agent_ids(self) -> set[Any]:
+        return {*self.modules, *self.returns}
+
+    def module_for(self, agent_id: Hashable) -> str:
+        """The agent's module. The mapping function is asked once per agent and episode."""
+        if agent_id not in self.modules:
+            self.modules[agent_id] = self._mapping_fn(agent_id, self)
+        return self.modules[agent_id]
+
+    def get_return(self) -> float:
+        """The sum over all agents."""
+        return sum(self.returns.values())
+
+    def get_observations(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
+        return self._get("observations", indices, agent_ids)
+
+    def get_actions(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
+        return self._get("actions", indices, agent_ids)
+
+    def get_rewards(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
+        """One reward per decision. What an agent got before its first decision is part of its first reward."""
+        return self._get("rewards", indices, agent_ids)
+
+    def get_infos(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
+        return self._get("infos", indices, agent_ids)
+
+    def _get(self, field: str, indices: Indices, agent_ids: Any) -> dict[Any, Any]:
+        wanted = agent_ids if agent_ids is None or isinstance(agent_ids, list | set) else [agent_ids]
+        return {
+            agent: _select(values, indices)
+            for agent, episode in self.agent_episodes.items()
+            if (wanted is None or agent in wanted) and (values := getattr(episode, field))
+        }
+
+
+def _select(values: list[Any], indices: Indices) -> Any:
+    if indices is None:
+        return list(values)
+    return [values[i] for i in indices] if isinstance(indices, Sequence) else values[indices]

@@ -1,0 +1,133 @@
+"""OpenSpiel's games as a `MultiAgentEnv`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyspiel
+from gymnasium import spaces
+from open_spiel.python.observation import make_observation
+
+from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
+from rl.errors import BadEnvData, suggest
+
+GameType = pyspiel.GameType
+
+
+class OpenSpielEnv(MultiAgentEnv):
+    """A game, or its name in OpenSpiel's syntax such as `connect_four(rows=5)`. Agents are the players 0, 1, …
+
+    A player observes `{"observation": ..., "action_mask": ...}`. With imperfect information, the observation
+    is its own information state where the game has one. `seat_plane=True` adds the player's number, which
+    one network in several seats needs when the game shows all of them the same board.
+    """
+
+    def __init__(self, game: Any, *, seat_plane: bool = False) -> None:
+        self.game = game = load_game(game) if isinstance(game, str) else game
+        kind = game.get_type()
+        if kind.dynamics == GameType.Dynamics.MEAN_FIELD:
+            raise ValueError(f"{game} is a mean-field game, which has a population in place of players.")
+        self.possible_agents = list(range(game.num_players()))
+        self._pays_on_the_way = kind.reward_model == GameType.RewardModel.REWARDS
+        self._num_actions = game.num_distinct_actions()
+        self._read, shape = _tensor_reader(game)
+        self._seats = None
+        if seat_plane:
+            seats = np.eye(game.num_players(), dtype=np.float32)[:, 1:]
+            self._seats = np.multiply.outer(seats, np.ones(shape[1:], np.float32))
+            shape = (shape[0] + seats.shape[1], *shape[1:])
+        self.observation_space = spaces.Dict(
+            observation=spaces.Box(-np.inf, np.inf, shape, np.float32),
+            action_mask=spaces.MultiBinary(self._num_actions),
+        )
+        self.action_space = spaces.Discrete(self._num_actions)
+        self.position: Any = None
+        self._legal: dict[int, list[int]] = {}
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[PerAgent, PerAgent]:
+        super().reset(seed=seed)
+        self._paid = [0.0] * len(self.possible_agents)
+        for _ in range(1000):  # A deal can decide a game before anyone moves.
+            self.position = self.game.new_initial_state()
+            if obs := self._advance():
+                return obs, {}
+        raise BadEnvData(f"{self.game} ends before any player moves.")
+
+    def step(self, action_dict: PerAgent) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
+        for player, legal in self._legal.items():
+            if action_dict[player] not in legal:
+                raise BadEnvData(
+                    f"Player {player} chose {action_dict[player]}, but the legal moves are {legal}. "
+                    "A module that returns its own actions must respect batch['action_mask']."
+                )
+        if self._simultaneous:
+            self.position.apply_actions([action_dict.get(player, 0) for player in self.possible_agents])
+        else:
+            self.position.apply_action(action_dict[player])
+        obs, rewards = self._advance(), {}
+        if self._pays_on_the_way or not obs:
+            # Differences of returns include what was paid at chance nodes.
+            returns = self.position.returns()
+            rewards = {player: now - before for player, (now, before) in enumerate(zip(returns, self._paid))}
+            self._paid = returns
+        return obs, rewards, {"__all__": not obs}, {"__all__": False}, {}
+
+    def render(self) -> str:
+        return str(self.position)
+
+    def _advance(self) -> PerAgent:
+        """Play chance's moves, and return the observations of those to move: none if the game is over."""
+        position = self.position
+        while (mover := position.current_player()) == _CHANCE:
+            outcomes, chances = zip(*position.chance_outcomes())
+            cumulative = np.cumsum(chances)
+            position.apply_action(outcomes[cumulative.searchsorted(self.np_random.random() * cumulative[-1])])
+        self._legal, self._simultaneous, obs = {}, mover == _SIMULTANEOUS, {}
+        for player in self.possible_agents if self._simultaneous else [mover] if mover >= 0 else []:
+            if legal := position.legal_actions(player):
+                self._legal[player] = legal
+                mask = np.zeros(self._num_actions, np.int8)
+                mask.put(legal, 1)
+                seen = self._read(position, player)
+                seen = seen.copy() if self._seats is None else np.concatenate([seen, self._seats[player]])
+                obs[player] = {"observation": seen, "action_mask": mask}
+        return obs
+
+
+_CHANCE, _SIMULTANEOUS = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.SIMULTANEOUS)
+
+
+def load_game(text: str) -> Any:
+    name, names = text.partition("(")[0].strip(), pyspiel.registered_names()
+    if name not in names:
+        raise ValueError(f"OpenSpiel has no game {name!r}.{suggest(name, names)}")
+    try:
+        return pyspiel.load_game(text)
+    except (RuntimeError, IndexError) as error:
+        raise ValueError(
+            f"OpenSpiel cannot load {text!r}: {error}. Parameters go in brackets, as in connect_four(rows=5)."
+        ) from error
+
+
+def _tensor_reader(game: Any) -> tuple[Callable[[Any, int], np.ndarray], tuple[int, ...]]:
+    """A function that gives a player's view of a position, in an array that it may reuse, and its shape."""
+    kind = game.get_type()
+    hidden = kind.information != GameType.Information.PERFECT_INFORMATION
+    if kind.provides_information_state_tensor and (hidden or not kind.provides_observation_tensor):
+        shape = tuple(game.information_state_tensor_shape())
+        return lambda position, player: np.float32(position.information_state_tensor(player)).reshape(
+            shape
+        ), shape
+    if not kind.provides_observation_tensor:
+        raise ValueError(f"{game} offers its positions as text only, with no tensor for a network to read.")
+    shape = tuple(game.observation_tensor_shape())
+    observer = make_observation(game)  # It writes in place, which is 2.5 times faster than building a list.
+    if observer is None or observer.tensor is None or observer.tensor.size != np.prod(shape):
+        return lambda position, player: np.float32(position.observation_tensor(player)).reshape(shape), shape
+    planes = observer.tensor.reshape(shape)
+
+    def read(position: Any, player: int) -> np.ndarray:
+        observer.set_from(position, player)
+        return planes
+
+    return read, shape

@@ -1,0 +1,138 @@
+"""Many copies of a single-agent env behind one interface, in which no step hides a reset."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rl.data import tree
+from rl.data.tree import Tree
+from rl.env.spaces import stacker
+
+Infos = Sequence[dict[str, Any]]
+# Observations (the final ones where an episode ended), rewards, {env index: terminated} of the ended, infos.
+Step = tuple[Tree, np.ndarray, dict[int, bool], Infos]
+
+
+class Vector(Protocol):
+    num_envs: int
+    observation_space: gym.Space
+    action_space: gym.Space
+    can_pause: bool
+
+    def reset(self, seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]: ...
+
+    def step(self, actions: Tree, paused: set[int]) -> Step: ...
+
+    def restart(self, indices: list[int]) -> tuple[Tree, Infos] | None:
+        """The first observations of these ended envs, or None if the next `step` is spent on their reset."""
+
+    def close(self) -> None: ...
+
+
+class EnvList:
+    """Separate envs, stepped in a loop."""
+
+    can_pause = True
+
+    def __init__(self, envs: Sequence[Any]) -> None:
+        self.envs = list(envs)
+        self.num_envs = len(envs)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self._stack = stacker(self.observation_space)
+        self._obs: list[Any] = [None] * self.num_envs
+
+    @property
+    def unwrapped(self) -> "EnvList":
+        return self
+
+    def reset(self, seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
+        return self.restart(list(range(self.num_envs)), seeds)
+
+    def step(self, actions: Tree, paused: set[int]) -> Step:
+        obs, rewards, ended, infos = self._obs, [0.0] * self.num_envs, {}, [{}] * self.num_envs
+        for i, action in enumerate(tree.unstack(actions)):
+            if i not in paused:
+                obs[i], rewards[i], terminated, truncated, infos[i] = self.envs[i].step(action)
+                if terminated or truncated:
+                    ended[i] = bool(terminated)
+        return self._stack(obs), np.array(rewards, np.float64).reshape(self.num_envs), ended, infos
+
+    def restart(self, indices: list[int], seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
+        obs, infos = zip(
+            *[check_reset(self.envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices]
+        )
+        for i, first in zip(indices, obs):
+            self._obs[i] = first
+        return self._stack(obs), infos
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+class GymVector:
+    """A `gymnasium.vector.VectorEnv` in any autoreset mode."""
+
+    can_pause = False
+
+    def __init__(self, env: gym.vector.VectorEnv) -> None:
+        self.env = env
+        self.num_envs = env.num_envs
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        # SyncVectorEnv writes its mode into metadata that all copies of an env class share.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self._stack = stacker(self.observation_space)
+        self._no_infos: Infos = [{}] * self.num_envs
+        self._after_reset: tuple[Tree, Infos] = None, []
+
+    def reset(self, seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
+        obs, infos = self.env.reset(seed=seeds[0] if seeds else None)
+        return _copy(obs), self._per_env(infos)
+
+    def step(self, actions: Tree, paused: set[int]) -> Step:
+        obs, rewards, terminated, truncated, batched_infos = self.env.step(actions)
+        obs, infos = _copy(obs), self._per_env(batched_infos)
+        ended = {i: bool(terminated[i]) for i in np.logical_or(terminated, truncated).nonzero()[0].tolist()}
+        if ended and self._mode is AutoresetMode.SAME_STEP:
+            self._after_reset = obs, infos
+            obs = tree.replace(obs, list(ended), self._stack([infos[i]["final_obs"] for i in ended]))
+            infos = [info.get("final_info", {}) if i in ended else info for i, info in enumerate(infos)]
+        return obs, np.array(rewards, np.float64), ended, infos
+
+    def restart(self, indices: list[int]) -> tuple[Tree, Infos] | None:
+        if self._mode is AutoresetMode.NEXT_STEP:
+            return None
+        obs, infos = self._after_reset
+        if self._mode is AutoresetMode.DISABLED:
+            obs, batched = self.env.reset(options={"reset_mask": np.isin(np.arange(self.num_envs), indices)})
+            obs, infos = _copy(obs), self._per_env(batched)
+        return tree.take(obs, indices), [infos[i] for i in indices]
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _per_env(self, infos: dict[str, Any]) -> Infos:
+        if not infos:
+            return self._no_infos
+        split: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for key, values in infos.items():
+            if not (key.startswith("_") and key[1:] in infos):
+                values = self._per_env(values) if isinstance(values, dict) else values
+                per_env = np.ndim(values) > 0 if not isinstance(values, list) else True
+                for i in np.flatnonzero(infos.get(f"_{key}", np.ones(self.num_envs))):
+                    split[i][key] = values[i] if per_env else values
+        return split
+
+
+def _copy(obs: Tree) -> Tree:
+    return tree.tree_map(lambda leaf: leaf.astype(np.float32 if leaf.dtype.kind == "f" else leaf.dtype), obs)
+
+
+def check_reset(result: Any) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise ValueError(f"The env's reset() must return (observation, info dict), but gave {result!r:.200}.")
+    return result

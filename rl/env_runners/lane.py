@@ -1,0 +1,62 @@
+"""One module on one runner: it acts, and its decisions are recorded."""
+
+from typing import Any
+
+import numpy as np
+
+from rl.core.rl_module.actor import Actor, Memory
+from rl.core.rl_module.rl_module import Columnar, multiply_adds
+from rl.core.rl_module.spec import Blueprint
+from rl.data import tree
+from rl.data.batch import Batch
+from rl.data.columns import Columns
+from rl.data.recorder import Recorder
+from rl.data.tree import Tree
+from rl.errors import BadEnvData
+from rl.weights import WeightsHandle
+
+
+class Lane:
+    def __init__(self, module_id: str, blueprint: Blueprint, seed: int) -> None:
+        self.module_id = module_id
+        self.actor, self.recorder = Actor(blueprint, seed), Recorder()
+        self.cost = multiply_adds(self.actor.module)
+        self.version = 0
+        self._versions = np.zeros(0, np.int64)
+
+    def load(self, handle: WeightsHandle) -> None:
+        handle.load(self.actor.module)
+        self.version, self._versions = handle.version, np.zeros(0, np.int64)
+
+    def act(
+        self, streams: Any, inputs: Columnar, memory: Memory, t: Any, infos: Any, live: Any = slice(None)
+    ) -> Tree:
+        """Decide, record, and return the actions for the env. `infos` is recorded unless it is None."""
+        columns, actions = self.actor.act(inputs, memory, live)
+        if len(self._versions) != len(streams):
+            self._versions = np.array([self.version] * len(streams))
+        columns[Columns.T], columns[Columns.WEIGHTS_VERSION] = t, self._versions
+        if infos is not None:
+            columns[Columns.INFOS] = tree.objects([dict(info) for info in infos])
+        self.recorder.add_rows(streams, columns)
+        return actions
+
+    def finish(self, batch: Batch) -> dict[int, Any]:
+        """Complete a batch for training, and return what each connector has to report."""
+        if Columns.ACTION_DIST_INPUTS in batch and Columns.ACTION_LOGP not in batch:
+            batch[Columns.ACTION_LOGP] = self.actor.log_probs(batch.columns)
+        found = {i: connector.finish_fragment(batch) for i, connector in enumerate(self.actor.connectors)}
+        return {i: statistics for i, statistics in found.items() if statistics is not None}
+
+
+def require_finite(batch: Batch, env_name: str) -> None:
+    from_env = {
+        name: batch[name] for name in (Columns.OBS, Columns.REWARDS, Columns.ENV_STATE) if name in batch
+    }
+    last = tree.take(batch.last[Columns.OBS], ~batch.terminated)
+    for field, values in tree.leaves({**from_env, "final obs": last}):
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise BadEnvData(
+                f"The env {env_name} returned {values[~np.isfinite(values)][0]} in {field!r}. Nothing was trained "
+                "on it. Make the env, or its connectors, return finite numbers."
+            )

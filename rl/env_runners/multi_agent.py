@@ -1,0 +1,240 @@
+"""Collecting from multi-agent envs: one seat per env and agent, and one forward pass per module and step."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rl.core.rl_module.actor import Memory
+from rl.core.rl_module.rl_module import Columnar
+from rl.data import tree
+from rl.data.batch import Batch
+from rl.data.columns import Columns
+from rl.env.episode import EpisodeSummary, MultiAgentEpisode
+from rl.env.joint_state import JointState
+from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
+from rl.env.spaces import stacker
+from rl.env.vector import check_reset
+from rl.env_runners.collector import Collector, EpisodeHook, lane_of
+from rl.env_runners.lane import Lane
+from rl.errors import BadEnvData
+
+NO_INFO: dict[str, Any] = {}
+
+
+class _Table:
+    """An env and its running episode."""
+
+    def __init__(self, index: int, env: MultiAgentEnv) -> None:
+        self.index, self.env = index, env
+        self.episode: MultiAgentEpisode
+        self.lanes: dict[str, Lane] = {}
+        self.seats: dict[Any, _Seat] = {}
+        self.actions: PerAgent = {}
+        self.joint: JointState | None = None
+        self.state: Any = None
+
+
+class _Seat:
+    """An agent in an episode. Its last row gathers `reward` until its next turn or its end."""
+
+    __slots__ = ("agent", "info", "lane", "memory", "obs", "reward", "stream", "table")
+
+    def __init__(self, table: _Table, agent: Any) -> None:
+        self.table, self.agent = table, agent
+        self.lane = lane_of(table.lanes, table.episode.module_for(agent))
+        self.stream = self.lane.recorder.open(table.episode.id_, agent)
+        self.memory = self.lane.actor.initial_memory(1) if self.lane.actor.has_memory else {}
+        self.reward = 0.0
+        self.obs: Any = None
+        self.info = NO_INFO
+
+
+class MultiAgentCollector(Collector):
+    def __init__(
+        self,
+        envs: Sequence[MultiAgentEnv],
+        seeds: Sequence[int],
+        rng: np.random.Generator,
+        hook: EpisodeHook | None,
+        record_infos: bool,
+        worker_index: int,
+    ) -> None:
+        super().__init__(rng, hook, record_infos)
+        self._tables = [_Table(index, env) for index, env in enumerate(envs)]
+        self.first_resets = {
+            i: check_reset(env.reset(seed=seed)) for i, (env, seed) in enumerate(zip(envs, seeds))
+        }
+        self.first_infos = list(self.first_resets[0][1].values())
+        self.first_agents = list(self.first_resets[0][0])
+        self._started = worker_index << 32
+
+    def start(self) -> None:
+        self._due: dict[Lane, list[_Seat]] = defaultdict(list)
+        self._paid: dict[Lane, list[tuple[int, float]]] = defaultdict(list)
+        self._used: dict[Lane, None] = {}
+        self._playing = [table for table in self._tables if self.may_start(table.index)]
+        self.playing = len(self._playing)
+        for table in self._playing:
+            self._begin(table)
+        self._observe_due()
+
+    def step(self) -> int:
+        for lane, (seats, streams, inputs, memory) in self._ready.items():
+            t = [seat.table.episode.env_t for seat in seats]
+            infos = [seat.info for seat in seats] if self._record_infos else None
+            actions = lane.act(streams, inputs, memory, t, infos)
+            for seat, action in zip(seats, tree.unstack(actions)):
+                seat.table.actions[seat.agent] = action
+                seat.reward = 0.0
+            if memory:
+                for row, seat in enumerate(seats):
+                    seat.memory = tree.take(memory, slice(row, row + 1))
+        steps = self.playing
+        self._playing = [table for table in self._playing if self._step_env(table)]
+        self.playing = len(self._playing)
+        self._observe_due()
+        return steps
+
+    def cut(self, limit: int | None) -> dict[Lane, Batch]:
+        for lane, paid in self._paid.items():
+            streams, rewards = zip(*paid)
+            lane.recorder.add_rewards(streams, np.array(rewards, np.float64).reshape(len(streams)))
+        self._paid.clear()
+        batches = {
+            lane: lane.recorder.cut(self._ready[lane][1:3] if lane in self._ready else None)
+            for lane in self._used
+        }
+        self._used = {seat.lane: None for table in self._playing for seat in table.seats.values()}
+        return {lane: batch for lane, batch in batches.items() if batch}
+
+    def _begin(self, table: _Table) -> None:
+        episode = table.episode = MultiAgentEpisode(self._new_episode_id(), self.mapping_fn, self._started)
+        self._started += 1
+        if table.lanes is not self.lanes:
+            table.lanes = self.lanes
+            if any(lane.actor.blueprint.state_space is not None for lane in self.lanes.values()):
+                table.joint = JointState(table.env)
+        table.seats, table.actions = {}, {}
+        if self._hook:
+            self._hook("on_episode_created", episode, table.index)
+        obs, infos = self.first_resets.pop(table.index, None) or table.env.reset()
+        if table.joint:
+            table.state = table.joint.update(None, obs)
+        for agent, seen in obs.items():
+            self._give_turn(table, agent, seen, infos.get(agent, NO_INFO))
+        if self._hook:
+            _extend(episode, {}, obs, {}, infos)
+            self._hook("on_episode_start", episode, table.index)
+
+    def _step_env(self, table: _Table) -> bool:
+        """Step one env, and return whether it plays on."""
+        episode, seats, actions = table.episode, table.seats, table.actions
+        table.actions = {}
+        obs, rewards, terminateds, truncateds, infos = table.env.step(
+            dict(actions) if self._hook else actions
+        )
+        episode.env_t += 1
+        if table.joint:
+            table.state = table.joint.update(table.state, obs)
+        for agent, reward in rewards.items():
+            episode.returns[agent] = episode.returns.get(agent, 0.0) + float(reward)
+            if agent in seats:
+                seats[agent].reward += float(reward)
+
+        all_terminated = terminateds.get("__all__")
+        over = all_terminated or truncateds.get("__all__")
+        leaving: Any = ()
+        if over or any(terminateds.values()) or any(truncateds.values()):
+            leaving = [
+                agent for agent in {**seats, **obs} if over or terminateds.get(agent) or truncateds.get(agent)
+            ]
+            for agent in leaving:
+                if agent in seats:
+                    terminated = bool(all_terminated or terminateds.get(agent))
+                    self._leave(seats.pop(agent), terminated, obs.get(agent), infos.get(agent, NO_INFO))
+            if not (over or seats or "__all__" in terminateds or "__all__" in truncateds) and set(obs) <= set(
+                leaving
+            ):
+                raise BadEnvData(
+                    "Every agent is done, but terminateds has no '__all__'. Set it to end the episode."
+                )
+        for agent, seen in obs.items():
+            if agent not in leaving:
+                self._give_turn(table, agent, seen, infos.get(agent, NO_INFO))
+
+        if self._hook:
+            _extend(episode, actions, obs, rewards, infos)
+            episode.is_terminated, episode.is_truncated = (
+                bool(all_terminated),
+                bool(over and not all_terminated),
+            )
+            self._hook("on_episode_step", episode, table.index)
+        return self._end(table) if over else True
+
+    def _end(self, table: _Table) -> bool:
+        episode = table.episode
+        returns = {agent: episode.returns.get(agent, 0.0) for agent in {**episode.modules, **episode.returns}}
+        modules = {agent: episode.module_for(agent) for agent in returns}
+        self.finished.append(EpisodeSummary(episode.get_return(), len(episode), returns, modules))
+        if self._hook:
+            self._hook("on_episode_end", episode, table.index)
+        if again := self.may_start(table.index):
+            self._begin(table)
+        return again
+
+    def _give_turn(self, table: _Table, agent: Any, obs: Any, info: dict[str, Any]) -> None:
+        seat = table.seats.get(agent)
+        if seat is None:
+            seat = table.seats[agent] = _Seat(table, agent)
+            self._used[seat.lane] = None
+        else:
+            self._paid[seat.lane].append((seat.stream, seat.reward))
+        seat.obs, seat.info = obs, info
+        self._due[seat.lane].append(seat)
+
+    def _leave(self, seat: _Seat, terminated: bool, obs: Any, info: dict[str, Any]) -> None:
+        lane = seat.lane
+        if terminated or obs is not None:
+            self._paid[lane].append((seat.stream, seat.reward))
+        if obs is not None and (not terminated or lane.actor.connectors):
+            seat.obs, seat.info = obs, info  # At once: the env may write its next reset into the same array.
+            lane.recorder.add_finals([seat.stream], self._observe(lane, [seat])[0])
+        lane.recorder.close(seat.stream, terminated)
+
+    def _observe_due(self) -> None:
+        self._ready = {
+            lane: (seats, [seat.stream for seat in seats], *self._observe(lane, seats))
+            for lane, seats in self._due.items()
+        }
+        self._due = defaultdict(list)
+
+    def _observe(self, lane: Lane, seats: list[_Seat]) -> tuple[Columnar, Memory]:
+        actor = lane.actor
+        memory = tree.concat([seat.memory for seat in seats]) if actor.has_memory else {}
+        obs, infos = actor.stack([seat.obs for seat in seats]), [seat.info for seat in seats]
+        inputs = actor.observe(obs, [seat.reward for seat in seats], infos, memory)
+        if (space := actor.blueprint.state_space) is not None:
+            inputs[Columns.ENV_STATE] = stacker(space)([seat.table.state for seat in seats])
+        return inputs, memory
+
+
+def _extend(
+    episode: MultiAgentEpisode, actions: PerAgent, obs: PerAgent, rewards: PerAgent, infos: PerAgent
+) -> None:
+    """Keep the history that callbacks may ask for."""
+    agents = episode.agent_episodes
+    for agent, action in actions.items():
+        agents[agent].actions.append(action)
+        if len(agents[agent].rewards) < len(agents[agent].actions):
+            agents[agent].rewards.append(0.0)
+    for agent, reward in rewards.items():
+        agents[agent].rewards[-1:] = [sum(agents[agent].rewards[-1:]) + float(reward)]
+    for agent, seen in obs.items():
+        agents[agent].observations.append(tree.tree_map(copy.copy, seen))
+        agents[agent].infos.append(dict(infos.get(agent, NO_INFO)))
+        agents[agent].module_id = episode.modules.get(agent)
+    for agent in infos.keys() - obs.keys():
+        agents[agent].infos.append(dict(infos[agent]))

@@ -1,0 +1,153 @@
+"""Collecting from a single-agent vector env: one slot per env, and arrays that stay whole."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rl.core.rl_module.actor import Memory
+from rl.data import tree
+from rl.data.batch import Batch
+from rl.data.recorder import NO_STREAM
+from rl.data.tree import Tree
+from rl.env.episode import EpisodeSummary, SingleAgentEpisode
+from rl.env.vector import Infos, Vector
+from rl.env_runners.collector import Collector, EpisodeHook
+from rl.env_runners.lane import Lane
+
+
+class SingleAgentCollector(Collector):
+    """A slot is playing, or waits one step for the vector env to reset it, or is paused.
+
+    The arrays by slot are replaced and never written into, because the recorder holds on to them.
+    """
+
+    def __init__(
+        self,
+        envs: Vector,
+        seeds: Sequence[int],
+        rng: np.random.Generator,
+        hook: EpisodeHook | None,
+        record_infos: bool,
+    ) -> None:
+        super().__init__(rng, hook, record_infos)
+        self._envs = envs
+        self.first_reset: tuple[Tree, Infos] | None = envs.reset(seeds)
+        self.first_infos = self.first_reset[1]
+
+    def start(self) -> None:
+        (self._lane,) = self.lanes.values()
+        count = self._envs.num_envs
+        obs, self._infos = self.first_reset or self._envs.reset()
+        self.first_reset = None
+        self._streams, self._t, self._returns = (
+            np.full(count, NO_STREAM),
+            np.zeros(count, int),
+            np.zeros(count),
+        )
+        self._episodes: dict[int, SingleAgentEpisode] = {}
+        self._resetting: list[int] = []
+        self._memory: Memory = self._lane.actor.initial_memory(count)
+        self._inputs = self._lane.actor.observe(obs, self._returns, self._infos, self._memory)
+        starting = [slot for slot in range(count) if self.may_start(slot)]
+        self._paused = set(range(count)) - set(starting)
+        self.playing = len(starting)
+        self._begin(starting, obs, starting)
+
+    def step(self) -> int:
+        lane, streams, resetting = self._lane, self._streams, self._resetting
+        live = streams != NO_STREAM if resetting or self._paused else slice(None)
+        infos = self._infos if self._record_infos else None
+        actions = lane.act(streams, self._inputs, self._memory, self._t, infos, live)
+        obs, rewards, ended, self._infos = self._envs.step(actions, self._paused)
+        lane.recorder.add_rewards(streams, rewards)
+        steps = self.playing - len(resetting)
+        self._t = self._t + 1
+        self._returns += rewards
+
+        if resetting:
+            self._forget(resetting)
+        if self._paused and self._envs.can_pause:
+            slots = np.flatnonzero(streams != NO_STREAM).tolist()
+            self._observe(slots, tree.take(obs, slots), rewards[slots])
+        else:
+            self._inputs = lane.actor.observe(obs, rewards, self._infos, self._memory)
+        if self._hook:
+            self._extend_episodes(actions, obs, rewards, ended)
+        if resetting:
+            self._resetting = []
+            self._begin(resetting, obs, resetting)
+        if ended:
+            self._end(ended)
+        return steps
+
+    def cut(self, limit: int | None) -> dict[Lane, Batch]:
+        batch = self._lane.recorder.cut((self._streams, self._inputs), limit)
+        return {self._lane: batch} if batch else {}
+
+    def _begin(self, slots: list[int], obs: Tree, rows: Sequence[int]) -> None:
+        self._streams, self._t = self._streams.copy(), self._t.copy()
+        for slot, row in zip(slots, rows):
+            episode_id = self._new_episode_id()
+            self._streams[slot] = self._lane.recorder.open(episode_id, None)
+            self._t[slot] = self._returns[slot] = 0
+            if self._hook:
+                episode = self._episodes[slot] = SingleAgentEpisode(episode_id, self._lane.module_id)
+                self._hook("on_episode_created", episode, slot)
+                episode.observations.append(tree.take(obs, row))
+                episode.infos.append(dict(self._infos[slot]))
+                self._hook("on_episode_start", episode, slot)
+
+    def _end(self, ended: dict[int, bool]) -> None:
+        recorder, streams = self._lane.recorder, self._streams
+        self._streams = streams.copy()
+        if truncated := [slot for slot, terminated in ended.items() if not terminated]:
+            recorder.add_finals(streams[truncated], tree.take(self._inputs, truncated))
+        starting = []
+        for slot, terminated in ended.items():
+            if slot in self._paused:  # A vector env cannot pause one copy, which plays on unrecorded.
+                continue
+            recorder.close(int(streams[slot]), terminated)
+            self._streams[slot] = NO_STREAM
+            self.finished.append(EpisodeSummary(float(self._returns[slot]), int(self._t[slot]), {}, {}))
+            if self._hook:
+                self._hook("on_episode_end", self._episodes.pop(slot), slot)
+            if self.may_start(slot):
+                starting.append(slot)
+            else:
+                self._paused.add(slot)
+                self.playing -= 1
+
+        slots = starting if self._envs.can_pause else list(ended)
+        restarted = self._envs.restart(slots) if slots else None
+        if restarted is None:
+            self._resetting = starting
+            return
+        obs, infos = restarted
+        self._infos = list(self._infos)
+        for slot, info in zip(slots, infos):
+            self._infos[slot] = info
+        self._forget(slots)
+        self._observe(slots, obs, np.zeros(len(slots)))
+        self._begin(starting, obs, [slots.index(slot) for slot in starting])
+
+    def _forget(self, slots: list[int]) -> None:
+        if self._memory:
+            self._memory = tree.replace(self._memory, slots, self._lane.actor.initial_memory(len(slots)))
+
+    def _observe(self, slots: list[int], obs: Tree, rewards: np.ndarray) -> None:
+        memory = tree.take(self._memory, slots)
+        inputs = self._lane.actor.observe(obs, rewards, [self._infos[slot] for slot in slots], memory)
+        self._inputs = tree.replace(self._inputs, slots, inputs)
+        self._memory = tree.replace(self._memory, slots, memory)
+
+    def _extend_episodes(self, actions: Any, obs: Tree, rewards: np.ndarray, ended: dict[int, bool]) -> None:
+        assert self._hook
+        actions = tree.unstack(actions)
+        for slot, episode in self._episodes.items():
+            episode.actions.append(actions[slot])
+            episode.rewards.append(float(rewards[slot]))
+            episode.observations.append(tree.take(obs, slot))
+            episode.infos.append(dict(self._infos[slot]))
+            episode.is_terminated, episode.is_truncated = ended.get(slot) is True, ended.get(slot) is False
+            self._hook("on_episode_step", episode, slot)

@@ -1,0 +1,91 @@
+"""Algorithms as Ray Tune trainables."""
+
+from typing import Any
+
+from ray import tune
+from ray.tune.search.sample import Domain
+from ray.tune.tune import _Config
+
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.assembly import remote_workers
+from rl.env.registry import registered_envs, resolve
+from rl.runtime import Resources, ray_session
+from rl.runtime.ray_runtime import bundle, require_room
+
+_Config.register(AlgorithmConfig)  # Tuner takes as param_space only a dict or one of these.
+
+
+def trainable(config: AlgorithmConfig) -> type:
+    """A class for `tune.Tuner`. Each trial's parameters override `config`, which may itself be the `param_space`.
+
+    A trial reserves a CPU for itself and a place for each of its remote workers. If Ray is not running yet,
+    it is started as for any run, and stays until the process ends.
+    """
+    if not isinstance(config, AlgorithmConfig):
+        raise TypeError(f"rl.tune.trainable takes a config, such as rl.PPOConfig(), not {config!r}.")
+    base, known = config.copy(), registered_envs()  # A trial's process has registered nothing.
+    if isinstance(base.env, str):
+        known[base.env] = resolve(base.env)
+    ray_session.connect(_cpus_per_trial(base))
+
+    def configured(parameters: dict[str, Any]) -> AlgorithmConfig:
+        trial = base.copy().update_from_dict({k: v for k, v in parameters.items() if not k.startswith("__")})
+        return trial.environment(known.get(trial.env) if isinstance(trial.env, str) else None)
+
+    class Trainable(tune.Trainable):
+        def setup(self, config: dict[str, Any]) -> None:
+            self.algorithm = configured(config).build()
+
+        def step(self) -> dict[str, Any]:
+            result = self.algorithm.train()
+            # Tune keeps these itself, and PBT relies on its keeping them.
+            return {key: value for key, value in result.items() if key not in _KEPT_BY_TUNE}
+
+        def save_checkpoint(self, checkpoint_dir: str) -> None:
+            self.algorithm.save(checkpoint_dir)
+
+        def load_checkpoint(self, checkpoint: str) -> None:
+            self.algorithm.restore(checkpoint)
+
+        def reset_config(self, new_config: dict[str, Any]) -> bool:
+            self.cleanup()
+            self.setup(new_config)
+            return True
+
+        def cleanup(self) -> None:
+            self.algorithm.stop()
+
+        @classmethod
+        def default_resource_request(cls, config: dict[str, Any]) -> Any:
+            trial = configured(config)
+            trial.validate()
+            gpus = 0 if trial.num_learners else trial.num_gpus_per_learner
+            places = [Resources("trial", 1, gpus), *remote_workers(trial)]
+            require_room(places)
+            return tune.PlacementGroupFactory([bundle(place) for place in places], strategy="PACK")
+
+    Trainable.__name__ = Trainable.__qualname__ = f"rl_{base.algo_class.__name__}"
+    return Trainable
+
+
+_KEPT_BY_TUNE = ("training_iteration", "time_this_iter_s", "time_total_s")
+
+
+def _cpus_per_trial(config: AlgorithmConfig) -> float:
+    """The most that one trial can ask for, as far as search spaces have an upper end."""
+
+    def largest(value: Any) -> Any:
+        choices = value.get("grid_search") if isinstance(value, dict) else getattr(value, "categories", None)
+        return (
+            max(choices)
+            if choices
+            else getattr(value, "upper", value)
+            if isinstance(value, Domain)
+            else value
+        )
+
+    sizes = {name: largest(config[name]) for name in config.declared_settings() if "num_" in name}
+    runners = sizes["num_env_runners"] + sizes["evaluation_num_env_runners"]
+    return float(
+        1 + runners * sizes["num_cpus_per_env_runner"] + sizes["num_learners"] * sizes["num_cpus_per_learner"]
+    )
