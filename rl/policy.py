@@ -26,7 +26,7 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the recurrent state and past frames. Call it at the start of each episode."""
-        self._memory = self._actor.initial_memory(1)
+        self.memory = self._actor.initial_memory(1)
 
     def act(
         self, observation: Any, *, action_mask: Any = None, reward: float = 0.0, explore: bool = False
@@ -41,10 +41,10 @@ class Policy:
         if explore != self._explore:
             self._explore = explore
             actor.prepare(explore, training=False)
-        inputs = actor.observe(actor.stack([observation]), np.array([reward]), [{}], self._memory)
+        inputs = actor.observe(actor.stack([observation]), np.array([reward]), [{}], self.memory)
         if action_mask is not None:
             inputs[Columns.ACTION_MASK] = actor.masks_of([{Columns.ACTION_MASK: action_mask}])
-        return tree.unstack(actor.act(inputs, self._memory)[1])[0]
+        return tree.unstack(actor.act(inputs, self.memory)[1])[0]
 
 
 def load_policy(

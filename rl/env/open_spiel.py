@@ -29,6 +29,10 @@ class OpenSpielEnv(MultiAgentEnv):
             raise ValueError(f"{game} is a mean-field game, which has a population in place of players.")
         self.possible_agents = list(range(game.num_players()))
         self._pays_on_the_way = kind.reward_model == GameType.RewardModel.REWARDS
+        self.hides_nothing = (kind.information, kind.dynamics) == (
+            GameType.Information.PERFECT_INFORMATION,
+            GameType.Dynamics.SEQUENTIAL,
+        )
         self._num_actions = game.num_distinct_actions()
         self._read, shape = _tensor_reader(game)
         self._seats = None
@@ -74,6 +78,15 @@ class OpenSpielEnv(MultiAgentEnv):
 
     def render(self) -> str:
         return str(self.position)
+
+    def describe_for(self, player: int) -> str:
+        """The position as text, with no more than `player` may know."""
+        kind = self.game.get_type()
+        if kind.information == GameType.Information.PERFECT_INFORMATION:
+            return self.render().rstrip()
+        if kind.provides_observation_string:
+            return str(self.position.observation_string(player))
+        return str(self.position.information_state_string(player)) if kind.provides_information_state_string else ""
 
     def _advance(self) -> PerAgent:
         """Play chance's moves, and return the observations of those to move: none if the game is over."""

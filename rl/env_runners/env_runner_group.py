@@ -57,7 +57,7 @@ class EnvRunnerGroup:
         self._requests: list[_Request] = []
         self._batches = 0
         self._fragments = Counter(started=0, delivered=0, dropped=0)
-        self._window: deque[EpisodeSummary] = deque(maxlen=metrics_num_episodes_for_smoothing)
+        self.recent_episodes: deque[EpisodeSummary] = deque(maxlen=metrics_num_episodes_for_smoothing)
         self.new_episodes: list[EpisodeSummary] = []
         self.metrics = MetricsLogger()
         self.env_steps_lifetime = 0
@@ -118,7 +118,7 @@ class EnvRunnerGroup:
 
     def start_evaluation(self, num_episodes: int) -> None:
         """Have the runners play exactly `num_episodes`. Remote ones do so in the background."""
-        self._window.clear()
+        self.recent_episodes.clear()
         self._pool.advance(block=False)
         for share in _shares(num_episodes, len(self._pool.members)):
             self._start("evaluate", share, due=self._batches)
@@ -142,7 +142,7 @@ class EnvRunnerGroup:
         episodes, self.new_episodes = len(self.new_episodes), []
         self.metrics.log_value("num_episodes_lifetime", episodes, reduce="lifetime_sum")
         return {
-            **summarize(self._window),
+            **summarize(self.recent_episodes),
             "num_episodes": episodes,
             "num_env_steps_sampled_lifetime": self.env_steps_lifetime,
             "num_env_runner_restarts": sum(member.restarts for member in self._pool.members),
@@ -151,7 +151,7 @@ class EnvRunnerGroup:
         }
 
     def get_state(self) -> dict[str, Any]:
-        episodes = [tuple(episode) for episode in self._window]
+        episodes = [tuple(episode) for episode in self.recent_episodes]
         return {
             "env_steps": self.env_steps_lifetime,
             "episodes": episodes,
@@ -163,8 +163,8 @@ class EnvRunnerGroup:
         self._fragments["dropped"] += len(self._requests)
         self._requests.clear()
         self.env_steps_lifetime = state["env_steps"]
-        self._window.clear()
-        self._window.extend(EpisodeSummary(*episode) for episode in state["episodes"])
+        self.recent_episodes.clear()
+        self.recent_episodes.extend(EpisodeSummary(*episode) for episode in state["episodes"])
         self.metrics.set_state(state["metrics"])
 
     def stop(self) -> None:
@@ -199,7 +199,7 @@ class EnvRunnerGroup:
         into.extend(fragment.samples)
         self._fragments["delivered"] += 1
         self.env_steps_lifetime += fragment.samples.env_steps
-        self._window.extend(fragment.episodes)
+        self.recent_episodes.extend(fragment.episodes)
         self.new_episodes += fragment.episodes
         self.metrics.absorb(fragment.metrics)
         self.metrics.log_value("num_env_steps_sampled", fragment.samples.env_steps, reduce="sum")

@@ -1,0 +1,150 @@
+"""Games between policies, bots and people, one at a time."""
+
+from collections import Counter
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, Protocol
+
+import numpy as np
+
+from rl.core.rl_module import RandomRLModule
+from rl.core.rl_module.spec import Blueprint
+from rl.data.columns import Columns
+from rl.env.multi_agent_env import MultiAgentEnv
+from rl.ops.ratings import wilson_interval
+from rl.policy import Policy
+
+OPENING_MOVES = 2  # Per player.
+
+
+class Player(Protocol):
+    """One serves every seat that it is given."""
+
+    def new_game(self) -> None: ...
+
+    def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any: ...
+
+
+class PolicyPlayer:
+    """Greedy, with a separate memory for each seat."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._memories: dict[Any, Any] = {}
+
+    def new_game(self) -> None:
+        self._memories.clear()
+
+    def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any:
+        self._policy.reset()
+        self._policy.memory = self._memories.setdefault(agent, self._policy.memory)
+        return self._policy.act(obs, action_mask=info.get(Columns.ACTION_MASK), reward=reward)
+
+
+class RandomPlayer:
+    """Uniform over the legal moves."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._policies: dict[Any, Policy] = {}
+
+    def new_game(self) -> None:
+        pass
+
+    def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any:
+        if agent not in self._policies:
+            blueprint = Blueprint(RandomRLModule, env.get_observation_space(agent), env.get_action_space(agent))
+            self._policies[agent] = Policy(blueprint, {}, self._seed + len(self._policies))
+        return self._policies[agent].act(obs, action_mask=info.get(Columns.ACTION_MASK))
+
+
+class MCTSPlayer:
+    """OpenSpiel's MCTS bot: one random rollout per simulation, a UCT constant of 2, and solving on."""
+
+    def __init__(self, env: Any, simulations: int, seed: int) -> None:
+        import pyspiel
+
+        kind = env.game.get_type() if hasattr(env, "game") else None
+        if (
+            kind is None
+            or kind.information != pyspiel.GameType.Information.PERFECT_INFORMATION
+            or kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL
+            or kind.reward_model != pyspiel.GameType.RewardModel.TERMINAL
+        ):
+            raise ValueError(
+                "mcts plays OpenSpiel games with turns, nothing hidden, and rewards only at the end. "
+                "Play against random or another checkpoint."
+            )
+        seed %= 2**31
+        self._evaluator = pyspiel.RandomRolloutEvaluator(1, seed)
+        self._bot = pyspiel.MCTSBot(env.game, self._evaluator, 2.0, simulations, 1000, True, seed, False)
+
+    def new_game(self) -> None:
+        pass
+
+    def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any:
+        return self._bot.step(env.position)
+
+
+def play_game(
+    env: MultiAgentEnv, players: Mapping[Any, Player], seed: int, opener: Player | None = None
+) -> dict[Any, float]:
+    """Each agent's return. If there is an `opener`, it makes everyone's first moves."""
+    for player in players.values():
+        player.new_game()
+    returns, since_move = dict.fromkeys(players, 0.0), dict.fromkeys(players, 0.0)
+    moves: Counter[Any] = Counter()
+    obs, infos = env.reset(seed=seed)
+    while True:
+        actions = {}
+        for agent, seen in obs.items():
+            view = env, agent, seen, infos.get(agent, {}), since_move[agent]
+            actions[agent] = players[agent].move(*view)  # Even in the opening: a recurrent player must see it.
+            if opener and moves[agent] < OPENING_MOVES:
+                actions[agent] = opener.move(*view)
+            moves[agent], since_move[agent] = moves[agent] + 1, 0.0
+        obs, rewards, terminateds, truncateds, infos = env.step(actions)
+        for agent, reward in rewards.items():
+            returns[agent] += reward
+            since_move[agent] += reward
+        if terminateds.get("__all__") or truncateds.get("__all__"):
+            return returns
+        obs = {agent: seen for agent, seen in obs.items() if not (terminateds.get(agent) or truncateds.get(agent))}
+
+
+def play_match(
+    env: MultiAgentEnv, player: Player, opponent: Player, games: int, seed: int, random_openings: bool = False
+) -> dict[str, Any]:
+    """`player` takes the seats in turn. It wins a game if its return is above the other seats' mean.
+
+    Each deal and opening is played once from every seat, so luck favours neither side.
+    """
+    seats, outcomes = env.agent_ids(), Counter[int]()
+    for game in range(games):
+        round_, own = seed + game // len(seats), seats[game % len(seats)]
+        players = {agent: player if agent == own else opponent for agent in seats}
+        returns = play_game(env, players, round_, RandomPlayer(round_ * len(seats)) if random_openings else None)
+        outcomes[int(np.sign(returns.pop(own) - fmean(returns.values())))] += 1
+    score = (outcomes[1] + outcomes[0] / 2) / games
+    return {
+        "episodes": games,
+        "wins": outcomes[1],
+        "draws": outcomes[0],
+        "losses": outcomes[-1],
+        "score": score,
+        "confidence_interval": list(wilson_interval(score, games)),
+    }
+
+
+def play_episode(env: Any, policy: Policy, seed: int | None, on_step: Any = None) -> float:
+    """The greedy return of one episode in a Gymnasium env. `on_step()` is called after the reset and each step."""
+    policy.reset()
+    (obs, info), total, reward, over = env.reset(seed=seed), 0.0, 0.0, False
+    while True:
+        if on_step:
+            on_step()
+        if over:
+            return total
+        action = policy.act(obs, action_mask=info.get(Columns.ACTION_MASK), reward=reward)
+        obs, reward, terminated, truncated, info = env.step(action)
+        total, over = total + float(reward), terminated or truncated

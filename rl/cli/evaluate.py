@@ -1,0 +1,81 @@
+"""`rl eval`."""
+
+import argparse
+import json
+import math
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from rl.algorithms.saving import load_config
+from rl.algorithms.algorithm import Algorithm
+from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, play_match
+from rl.cli.saved_env import is_game, saved_env
+from rl.errors import suggest
+from rl.ops.seeding import derive_seed
+from rl.policy import Policy, load_policy
+from rl.runtime.threads import threads_for
+
+
+def run(args: argparse.Namespace) -> int:
+    with closing(saved_env(args.checkpoint)) as env:
+        if is_game(env) and (args.against or args.module_id or hasattr(env, "game") or load_config(args.checkpoint).use_league):
+            with threads_for(0):
+                report, text = _match(args, env)
+        elif args.against or args.module_id:
+            raise ValueError("--against and --module are for games whose players have the same spaces. Leave them out.")
+        else:
+            report, text = _returns(args)
+    print(json.dumps(report) if args.json else text)
+    return 0
+
+
+def _match(args: argparse.Namespace, env: Any) -> tuple[dict[str, Any], str]:
+    against, policy = args.against or "random", load_policy(args.checkpoint, args.module_id, seed=args.seed)
+    opponent = _opponent(against, env, policy, derive_seed(args.seed, "opponent"))
+    openings = isinstance(opponent, PolicyPlayer)  # Two greedy players would repeat one game.
+    report = play_match(env, PolicyPlayer(policy), opponent, args.episodes, derive_seed(args.seed, "games"), openings)
+    low, high = report["confidence_interval"]
+    return {"against": against, **report}, (
+        f"{args.episodes} games against {against}, seats in turn{', random openings' * openings}\n"
+        f"wins {report['wins']}  draws {report['draws']}  losses {report['losses']}\n"
+        f"score {report['score']:.1%} (95% confidence interval {low:.1%} to {high:.1%}; a draw is half)"
+    )
+
+
+def _opponent(name: str, env: Any, policy: Policy, seed: int) -> Player:
+    kind, _, simulations = name.lower().partition(":")
+    if name.lower() == "random":
+        return RandomPlayer(seed)
+    if kind == "mcts" and simulations.isdecimal() and int(simulations) > 1:
+        return MCTSPlayer(env, int(simulations), seed)
+    if not Path(name).expanduser().exists():
+        raise ValueError(
+            f"--against {name} is neither random, mcts:N with N of at least 2, nor a checkpoint."
+            f"{suggest(name, ['random', 'mcts:100'])}"
+        )
+    other = load_policy(name, seed=seed)
+    if (other.observation_space, other.action_space) != (policy.observation_space, policy.action_space):
+        raise ValueError(f"--against {name} was trained on another game: it observes {other.observation_space}.")
+    return PolicyPlayer(other)
+
+
+def _returns(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    here = {"num_env_runners": 0, "num_learners": 0, "num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0}
+    once = {"evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False, "evaluation_duration": args.episodes}
+    with Algorithm.from_checkpoint(args.checkpoint, seed=args.seed, **here, **once) as algorithm:
+        metrics = algorithm.evaluate()["env_runners"]
+        assert algorithm.eval_env_runner_group
+        returns = [episode.total for episode in algorithm.eval_env_runner_group.recent_episodes]
+    mean = fmean(returns)
+    margin = 1.96 * stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
+    report = {
+        "episodes": len(returns),
+        "confidence_interval": None if margin is None else [mean - margin, mean + margin],
+        **{key: value for key, value in metrics.items() if "episode_" in key},
+    }
+    interval = "" if margin is None else f"95% confidence interval {mean - margin:.1f} to {mean + margin:.1f}; "
+    return report, (
+        f"return {mean:.1f} over {len(returns)} episodes ({interval}lowest {min(returns):.1f}, highest {max(returns):.1f})"
+    )

@@ -1,0 +1,83 @@
+"""The command line: its arguments, and users' mistakes as one line each. It starts without importing torch."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+USAGE_ERROR, INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    try:
+        return int(import_module(f"rl.cli.{args.module}").run(args))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python's last flush fails too.
+        return 1
+    except (ValueError, TypeError, OSError) as error:
+        if args.traceback:
+            raise
+        print(f"rl {args.command}: error: {getattr(error, 'cause', error)}", file=sys.stderr)
+        return USAGE_ERROR
+    except KeyboardInterrupt:
+        print(f"\nrl {args.command}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="rl", description="Train, evaluate and play reinforcement-learning policies.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, module: str, summary: str) -> Callable[..., object]:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(module=module)
+        sub.add_argument("--seed", type=_at_least(0), metavar="S", help="make it repeatable")
+        sub.add_argument("--traceback", action="store_true", help="show where an error came from")
+        return sub.add_argument
+
+    add = command("train", "train", "Train on an env, until a limit is reached or Ctrl-C is pressed.")
+    add("env", help="a Gymnasium id, MODULE:ID, or open_spiel:GAME for self-play")
+    add("--algo", default="PPO", help="PPO (the default), IMPALA or APPO")
+    add("--stop-return", type=_number, metavar="R", help="stop at this mean return; exit 1 if it is not reached")
+    add("--stop-steps", type=_at_least(1), metavar="N", help="stop after this many env steps")
+    add("--stop-seconds", type=_at_least(0, whole=False), metavar="T", help="stop after this much training")
+    add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
+    add("--checkpoint-every", type=_at_least(1), metavar="ITERATIONS", help="also save while training")
+    add("--set", action="extend", nargs="+", default=[], metavar="SECTION.NAME=VALUE", help="as in training.lr=1e-3")
+
+    add = command("eval", "evaluate", "Measure a checkpoint's greedy return, or its score in a game.")
+    add("checkpoint", help="a checkpoint, or a run's folder for its latest")
+    add("--against", metavar="OPPONENT", help="random (the default), mcts:SIMULATIONS or another checkpoint")
+    add("--episodes", type=_at_least(1), default=100, metavar="N", help="default: 100")
+    add("--module", dest="module_id", metavar="ID", help="default: the one that was trained")
+    add("--json", action="store_true", help="print one JSON object")
+
+    add = command("play", "play", "Play a game against a checkpoint, or watch it in a Gymnasium env.")
+    add("checkpoint", help="a checkpoint, or a run's folder for its latest")
+    add("--seat", type=_at_least(0), metavar="PLAYER", help="your player number (default: 0)")
+    add("--episodes", type=_at_least(1), default=1, metavar="N", help="default: 1")
+    add("--module", dest="module_id", metavar="ID", help="default: the one that was trained")
+    add("--video", metavar="FILE", help="write an .mp4 or .gif; the default without a screen")
+    return parser
+
+
+def _number(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _at_least(low: int, whole: bool = True) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        value = _number(text)
+        if value < low or (whole and not value.is_integer()):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a {'whole ' * whole}number of at least {low}")
+        return int(text) if text.isdigit() else int(value) if whole else value
+
+    return parse

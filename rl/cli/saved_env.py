@@ -1,0 +1,20 @@
+"""The env that a checkpoint was trained on."""
+
+from typing import Any
+
+from rl.algorithms.saving import load_config
+from rl.env.multi_agent_env import MultiAgentEnv
+from rl.env.registry import EnvContext, make_env
+
+
+def saved_env(checkpoint: str, **options: Any) -> Any:
+    config = load_config(checkpoint)
+    return make_env(config.env, EnvContext({**config.env_config, **options}))
+
+
+def is_game(env: Any) -> bool:
+    """Whether one policy can take any seat against others."""
+    if not isinstance(env, MultiAgentEnv) or len(env.agent_ids()) < 2:
+        return False
+    spaces = [(env.get_observation_space(agent), env.get_action_space(agent)) for agent in env.agent_ids()]
+    return all(pair == spaces[0] for pair in spaces)
