@@ -59,9 +59,7 @@ class Learner:
 
     def learn(self, *batches):
         for batch in batches:
-            assert batch["fingerprint"] == self.fingerprints[batch["version"]], (
-                "A generator has other weights."
-            )
+            assert batch["fingerprint"] == self.fingerprints[batch["version"]], "A generator has other weights."
         lag = self.version - min(batch["version"] for batch in batches)
         prompts, answers, old_log_probs, rewards = map(torch.cat, zip(*(b["samples"] for b in batches)))
         # The samples are one version old, so they are weighted by a truncated importance ratio.

@@ -21,9 +21,7 @@ class Callbacks:
     def on_evaluate_start(self, *, algorithm: Any, metrics_logger: Any, **kwargs: Any) -> None:
         """An evaluation is about to start."""
 
-    def on_evaluate_end(
-        self, *, algorithm: Any, metrics_logger: Any, evaluation_metrics: dict, **kwargs: Any
-    ) -> None:
+    def on_evaluate_end(self, *, algorithm: Any, metrics_logger: Any, evaluation_metrics: dict, **kwargs: Any) -> None:
         """An evaluation is over. Edits to `evaluation_metrics` stick."""
 
     def on_checkpoint_loaded(self, *, algorithm: Any, **kwargs: Any) -> None:
@@ -55,9 +53,7 @@ HOOKS = tuple(name for name in vars(Callbacks) if name.startswith("on_"))
 class Hooks:
     """The overridden methods of some callback classes, then some plain functions, by hook name."""
 
-    def __init__(
-        self, factories: Sequence[Callable[[], Any]], functions: dict[str, Callable[..., Any]]
-    ) -> None:
+    def __init__(self, factories: Sequence[Callable[[], Any]], functions: dict[str, Callable[..., Any]]) -> None:
         self._by_name: dict[str, list[Callable[..., Any]]] = {name: [] for name in HOOKS}
         self.instances = [factory() for factory in factories]
         for instance in self.instances:

@@ -19,9 +19,7 @@ def require_module(setting: str, module_id: object, modules: Iterable[str]) -> N
     """Refuse a `setting` that names a module that does not exist."""
     known = list(modules)
     if module_id not in known:
-        raise ValueError(
-            f"{setting} names {module_id!r}, which is not a module.{suggest(module_id, known, 'Modules')}"
-        )
+        raise ValueError(f"{setting} names {module_id!r}, which is not a module.{suggest(module_id, known, 'Modules')}")
 
 
 def refuse_unknown_hooks(cls: type, base: type, looks_like_hook: Callable[[str], bool]) -> None:
@@ -48,9 +46,7 @@ def accepts(function: Callable[..., object], count: int) -> bool:
 
 def require_mapping_fn(setting: str, function: object) -> None:
     if not (callable(function) and accepts(function, 2)):
-        raise TypeError(
-            f"{setting} must be a function that takes (agent_id, episode) and returns a module id."
-        )
+        raise TypeError(f"{setting} must be a function that takes (agent_id, episode) and returns a module id.")
 
 
 class BadEnvData(ValueError):

@@ -126,9 +126,7 @@ class MetricsLogger:
 
     def get_state(self) -> dict[tuple[str, ...], Any]:
         """Every series but the items, which may be any object."""
-        return {
-            p: asdict(series) for p, series in self._series.items() if not series.reduce.startswith("item")
-        }
+        return {p: asdict(series) for p, series in self._series.items() if not series.reduce.startswith("item")}
 
     def set_state(self, state: Mapping[tuple[str, ...], Any]) -> None:
         self._series = {path: _Series(**{**s, "values": list(s["values"])}) for path, s in state.items()}

@@ -28,9 +28,7 @@ class Policy:
         """Forget the recurrent state and past frames. Call it at the start of each episode."""
         self.memory = self._actor.initial_memory(1)
 
-    def act(
-        self, observation: Any, *, action_mask: Any = None, reward: float = 0.0, explore: bool = False
-    ) -> Any:
+    def act(self, observation: Any, *, action_mask: Any = None, reward: float = 0.0, explore: bool = False) -> Any:
         """The env's action for one observation: the most likely one, or a sample if `explore`.
 
         Pass `action_mask` if the env gives it in its info, and the last `reward` if a connector reads it.
@@ -47,9 +45,7 @@ class Policy:
         return tree.unstack(actor.act(inputs, self.memory)[1])[0]
 
 
-def load_policy(
-    path: str | os.PathLike[str], module_id: str | None = None, *, seed: int | None = None
-) -> Policy:
+def load_policy(path: str | os.PathLike[str], module_id: str | None = None, *, seed: int | None = None) -> Policy:
     """A module from a checkpoint, or from a run's latest. Open only those you trust: loading can run their code.
 
     `module_id` may be left out if there is one module, or only one that is being trained.
@@ -72,6 +68,4 @@ def trained_module(learner_group_state: Mapping[str, Any]) -> str:
     for candidates in (list(learner["modules"]), learner_group_state.get("module_filter") or (), stepped):
         if len(candidates) == 1:
             return str(candidates[0])
-    raise ValueError(
-        f"The checkpoint has the modules {', '.join(learner['modules'])}. Choose one with module_id."
-    )
+    raise ValueError(f"The checkpoint has the modules {', '.join(learner['modules'])}. Choose one with module_id.")

@@ -76,16 +76,8 @@ def _cpus_per_trial(config: AlgorithmConfig) -> float:
 
     def largest(value: Any) -> Any:
         choices = value.get("grid_search") if isinstance(value, dict) else getattr(value, "categories", None)
-        return (
-            max(choices)
-            if choices
-            else getattr(value, "upper", value)
-            if isinstance(value, Domain)
-            else value
-        )
+        return max(choices) if choices else getattr(value, "upper", value) if isinstance(value, Domain) else value
 
     sizes = {name: largest(config[name]) for name in config.declared_settings() if "num_" in name}
     runners = sizes["num_env_runners"] + sizes["evaluation_num_env_runners"]
-    return float(
-        1 + runners * sizes["num_cpus_per_env_runner"] + sizes["num_learners"] * sizes["num_cpus_per_learner"]
-    )
+    return float(1 + runners * sizes["num_cpus_per_env_runner"] + sizes["num_learners"] * sizes["num_cpus_per_learner"])

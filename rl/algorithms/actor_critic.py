@@ -30,9 +30,7 @@ class ActorCriticConfig(AlgorithmConfig):
 
 
 class KLPenaltySettings:
-    use_kl_loss: bool = training(
-        False, FLAG, "Add a penalty on the KL divergence from the policy before the update."
-    )
+    use_kl_loss: bool = training(False, FLAG, "Add a penalty on the KL divergence from the policy before the update.")
     kl_coeff: float = training(0.2, number(), "The penalty's first weight, which then adapts to `kl_target`.")
     kl_target: float = training(0.01, POSITIVE, "The KL divergence per update that the penalty aims for.")
 
@@ -86,29 +84,20 @@ class KLPenaltyLearner(ActorCriticLearner):
                 coeffs[module_id] = adapt_kl_coeff(coeffs[module_id], kl, config.kl_target)
             else:
                 self.metrics.log_value((module_id, "mean_kl_loss"), 0.0, window=1)
-            self.metrics.log_value(
-                (module_id, "curr_kl_coeff"), coeffs[module_id] * config.use_kl_loss, reduce="item"
-            )
+            self.metrics.log_value((module_id, "curr_kl_coeff"), coeffs[module_id] * config.use_kl_loss, reduce="item")
 
     def get_state(self) -> dict[str, Any]:
-        coeffs = {
-            key: (self.module_configs[key].kl_coeff, now)
-            for key, now in self.curr_kl_coeffs_per_module.items()
-        }
+        coeffs = {key: (self.module_configs[key].kl_coeff, now) for key, now in self.curr_kl_coeffs_per_module.items()}
         return {**super().get_state(), "kl_coeffs": coeffs}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)
         for module_id, (first, now) in state.get("kl_coeffs", {}).items():
-            configured = self.module_configs[
-                module_id
-            ].kl_coeff  # A changed setting wins over the saved weight.
+            configured = self.module_configs[module_id].kl_coeff  # A changed setting wins over the saved weight.
             self.curr_kl_coeffs_per_module[module_id] = now if configured == first else configured
 
 
 def checked_values(module: Any, values: np.ndarray) -> np.ndarray:
     if values.ndim != 1:  # [N, 1] would broadcast against the targets without any error.
-        raise ValueError(
-            f"{type(module).__name__}.compute_values() must give one number per row. Add .squeeze(-1)."
-        )
+        raise ValueError(f"{type(module).__name__}.compute_values() must give one number per row. Add .squeeze(-1).")
     return values

@@ -66,18 +66,14 @@ class Algorithm:
         self._require_running()
         config, runners = self.config, self.env_runner_group
         started, steps_before = time.perf_counter(), runners.env_steps_lifetime
-        evaluates = (
-            bool(config.evaluation_interval) and (self.iteration + 1) % config.evaluation_interval == 0
-        )
+        evaluates = bool(config.evaluation_interval) and (self.iteration + 1) % config.evaluation_interval == 0
         if evaluates and config.evaluation_parallel_to_training:
             self._start_evaluation()
         while True:
             steps = runners.env_steps_lifetime
             self.training_step()
             # A step that samples nothing would never get there.
-            enough_steps = (
-                runners.env_steps_lifetime - steps_before >= config.min_sample_timesteps_per_iteration
-            )
+            enough_steps = runners.env_steps_lifetime - steps_before >= config.min_sample_timesteps_per_iteration
             enough_time = time.perf_counter() - started >= (config.min_time_s_per_iteration or 0)
             if (enough_steps or runners.env_steps_lifetime == steps) and enough_time:
                 break
@@ -110,9 +106,7 @@ class Algorithm:
     @property
     def env_runner(self) -> EnvRunner | None:
         """The in-process runner, if sampling is in process."""
-        return (
-            None if self.config.num_env_runners else self.env_runner_group.foreach_env_runner(lambda r: r)[0]
-        )
+        return None if self.config.num_env_runners else self.env_runner_group.foreach_env_runner(lambda r: r)[0]
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> RLModule:
         """A copy of the module, whose weights follow training. To change weights, use `set_weights`."""
@@ -270,15 +264,11 @@ class Algorithm:
 
     def _add_own_metrics(self, result: dict[str, Any]) -> None:
         if own := self.metrics.reduce():
-            result |= nest(
-                {**dict(flatten({key: result[key] for key in own if key in result})), **dict(flatten(own))}
-            )
+            result |= nest({**dict(flatten({key: result[key] for key in own if key in result})), **dict(flatten(own))})
 
     def _fire(self, hook: str, **kwargs: Any) -> None:
         self._hooks.fire(hook, algorithm=self, metrics_logger=self.metrics, **kwargs)
 
     def _require_running(self) -> None:
         if self._stopped:
-            raise ValueError(
-                "This algorithm has been stopped. Build a new one, or use Algorithm.from_checkpoint."
-            )
+            raise ValueError("This algorithm has been stopped. Build a new one, or use Algorithm.from_checkpoint.")

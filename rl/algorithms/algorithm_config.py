@@ -58,9 +58,7 @@ class AlgorithmConfig(CommonSettings):
 
     def learners(self, **settings: Any) -> Self:
         """Where updates run. As in RLlib, `learner_class` and `learner_config_dict` may be given here too."""
-        moved = {
-            name: settings.pop(name) for name in ("learner_class", "learner_config_dict") if name in settings
-        }
+        moved = {name: settings.pop(name) for name in ("learner_class", "learner_config_dict") if name in settings}
         return self._set("training", moved)._set("learners", settings)
 
     def training(self, **settings: Any) -> Self:
@@ -119,9 +117,7 @@ class AlgorithmConfig(CommonSettings):
 
     build_algo = build
 
-    def build_learner_group(
-        self, *, env: Any = None, spaces: Mapping[str, Any] | None = None
-    ) -> "LearnerGroup":
+    def build_learner_group(self, *, env: Any = None, spaces: Mapping[str, Any] | None = None) -> "LearnerGroup":
         """A `LearnerGroup` alone. Spaces come from `spaces={id: (observation, action)}`, an env, or the config's."""
         from rl.algorithms.assembly import standalone_learner_group
 
@@ -178,9 +174,7 @@ class AlgorithmConfig(CommonSettings):
             )
         if name == "algo_class":
             value = value and algorithm_class(value)
-        elif name not in vars(self) and type(self).__module__.startswith(
-            "rl."
-        ):  # Subclasses may add attributes.
+        elif name not in vars(self) and type(self).__module__.startswith("rl."):  # Subclasses may add attributes.
             raise ValueError(self._unknown(name))
         elif name == "model_config" and isinstance(value, DefaultModelConfig):
             value = value.changed()
@@ -198,9 +192,7 @@ class AlgorithmConfig(CommonSettings):
             if name not in declared:
                 raise ValueError(self._unknown(name, section))
             if declared[name].section != section:
-                raise ValueError(
-                    f"{name} is not a setting of {section}(). Use {declared[name].section}({name}=...)."
-                )
+                raise ValueError(f"{name} is not a setting of {section}(). Use {declared[name].section}({name}=...).")
         for name, value in settings.items():
             setattr(self, name, value)
         return self

@@ -39,24 +39,18 @@ def evaluation_config(config: AlgorithmConfig) -> AlgorithmConfig:
     return config.copy().update_from_dict(own | (config.evaluation_config or {}))
 
 
-def make_runner_group(
-    config: AlgorithmConfig, remote: Runtime, in_evaluation: bool = False
-) -> EnvRunnerGroup:
+def make_runner_group(config: AlgorithmConfig, remote: Runtime, in_evaluation: bool = False) -> EnvRunnerGroup:
     return EnvRunnerGroup(
         remote if config.num_env_runners else LocalRuntime(),
         _runner_config(config, in_evaluation),
         _share_of(config, PoolConfig, resources=_runner_resources(config, in_evaluation)),
         rollout_fragment_length=config.rollout_fragment_length,
         max_lag=config.max_lag,
-        metrics_num_episodes_for_smoothing=None
-        if in_evaluation
-        else config.metrics_num_episodes_for_smoothing,
+        metrics_num_episodes_for_smoothing=None if in_evaluation else config.metrics_num_episodes_for_smoothing,
     )
 
 
-def make_learner_group(
-    config: AlgorithmConfig, remote: Runtime, blueprints: Mapping[str, Blueprint]
-) -> LearnerGroup:
+def make_learner_group(config: AlgorithmConfig, remote: Runtime, blueprints: Mapping[str, Blueprint]) -> LearnerGroup:
     learner_class = config.learner_class or config.default_learner_class
     assert learner_class is not None
     return LearnerGroup(
@@ -77,9 +71,7 @@ def learner_settings(config: AlgorithmConfig) -> Settings:
 
 
 def needs_env_state(config: AlgorithmConfig, specs: Mapping[str, RLModuleSpec]) -> bool:
-    return any(
-        model_config(config, module_id, spec).get("centralized_critic") for module_id, spec in specs.items()
-    )
+    return any(model_config(config, module_id, spec).get("centralized_critic") for module_id, spec in specs.items())
 
 
 def callback_classes(config: AlgorithmConfig) -> list[Any]:
@@ -87,18 +79,14 @@ def callback_classes(config: AlgorithmConfig) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def standalone_learner_group(
-    config: AlgorithmConfig, env: Any, spaces: Mapping[str, Any] | None
-) -> LearnerGroup:
+def standalone_learner_group(config: AlgorithmConfig, env: Any, spaces: Mapping[str, Any] | None) -> LearnerGroup:
     if spaces and not config.policies and not hasattr(config.rl_module_spec, "rl_module_specs"):
         config.policies = list(spaces)
     config.validate()
     specs = module_specs(config)
     for module_id, (observation_space, action_space) in (spaces or {}).items():
         require_module("spaces", module_id, specs)
-        specs[module_id] = replace(
-            specs[module_id], observation_space=observation_space, action_space=action_space
-        )
+        specs[module_id] = replace(specs[module_id], observation_space=observation_space, action_space=action_space)
     description = EnvDescription({}, {})
     if any(spec.observation_space is None or spec.action_space is None for spec in specs.values()):
         is_instance = env is not None and not isinstance(env, str) and not callable(env)
@@ -108,9 +96,7 @@ def standalone_learner_group(
         if not is_instance:
             runner.close()
     mapping_fn = config.policy_mapping_fn or default_mapping(specs)
-    blueprints = {
-        key: blueprint_for(config, key, spec, description, mapping_fn) for key, spec in specs.items()
-    }
+    blueprints = {key: blueprint_for(config, key, spec, description, mapping_fn) for key, spec in specs.items()}
     runtime = runtime_for([_learner_resources(config)] * config.num_learners, config.placement_timeout_s)
     try:
         group = make_learner_group(config, runtime, blueprints)
@@ -127,9 +113,7 @@ def _runner_config(config: AlgorithmConfig, in_evaluation: bool) -> EnvRunnerCon
 
 
 def _share_of(config: AlgorithmConfig, part: Any, **others: Any) -> Any:
-    return part(
-        **{field.name: config[field.name] for field in fields(part) if field.name not in others}, **others
-    )
+    return part(**{field.name: config[field.name] for field in fields(part) if field.name not in others}, **others)
 
 
 def _learner_resources(config: AlgorithmConfig) -> Resources:

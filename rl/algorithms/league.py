@@ -53,9 +53,7 @@ class League:
     def __init__(self, roster: Roster, config: AlgorithmConfig, env: EnvDescription) -> None:
         self._roster, self._config, self._seats = roster, config, tuple(env.observation_spaces)
         if len(self._seats) < 2:
-            raise ValueError(
-                f"self_play() needs two or more players, and the env has {len(self._seats)}. Drop it."
-            )
+            raise ValueError(f"self_play() needs two or more players, and the env has {len(self._seats)}. Drop it.")
         self._block = -(-env.num_envs // len(self._seats)) * len(self._seats)
         self.opponents, self.points = [RANDOM], np.zeros((2, 2))
         self._recent: deque[float] = deque(maxlen=GAMES_FOR_A_WIN_RATE)
@@ -119,9 +117,7 @@ class League:
         self._snapshots += 1
         name, blueprint = f"{MAIN}_v{self._snapshots}", learners.blueprints[MAIN]
         unshared = {key: value for key, value in blueprint.model_config.items() if key != "shared_encoder"}
-        self._roster.add(
-            name, replace(blueprint, model_config=unshared), {}, learners.get_weights([MAIN])[MAIN]
-        )
+        self._roster.add(name, replace(blueprint, model_config=unshared), {}, learners.get_weights([MAIN])[MAIN])
         self.opponents.append(name)
         twice = [*range(len(self.points)), -1]
         self.points = self.points[np.ix_(twice, twice)]
@@ -140,11 +136,8 @@ class League:
         weights = {
             "latest": np.arange(len(won)) == len(won) - 1,
             "uniform": np.ones(len(won)),
-            "pfsp": ((lost + 0.5) / (won + lost + 1))
-            ** 2,  # Vinyals et al. 2019, with one drawn game as a prior.
+            "pfsp": ((lost + 0.5) / (won + lost + 1)) ** 2,  # Vinyals et al. 2019, with one drawn game as a prior.
         }[self._config.opponent_sampling]
         ratio = self._config.self_play_ratio
         shares = [ratio, *((1 - ratio) * weights / weights.sum()).tolist()]
-        return Matchmaker(
-            self._seats, (MAIN, *self.opponents), tuple(itertools.accumulate(shares)), self._block
-        )
+        return Matchmaker(self._seats, (MAIN, *self.opponents), tuple(itertools.accumulate(shares)), self._block)

@@ -28,10 +28,7 @@ def module_specs(config: AlgorithmConfig) -> dict[str, RLModuleSpec]:
                 raise ValueError(f"{module_id!r} has a spec in both policies and rl_module_spec. Keep one.")
     if config.use_league:
         policies, each = [MAIN, RANDOM], {RANDOM: RLModuleSpec(RandomRLModule), **each}
-    specs = {
-        module_id: each.get(module_id, common)
-        for module_id in sorted(policies or each or [DEFAULT_MODULE_ID])
-    }
+    specs = {module_id: each.get(module_id, common) for module_id in sorted(policies or each or [DEFAULT_MODULE_ID])}
     for module_id in each:
         require_module("rl_module_spec", module_id, specs)
     for module_id in config.algorithm_config_overrides_per_module:
@@ -45,12 +42,9 @@ def check_spec(module_id: str, spec: Any) -> None:
     if not isinstance(spec, RLModuleSpec):
         raise TypeError(f"The spec of {module_id!r} is {spec!r:.80}. Give rl.RLModuleSpec(module_class=...).")
     if not (
-        spec.module_class is None
-        or (isinstance(spec.module_class, type) and issubclass(spec.module_class, RLModule))
+        spec.module_class is None or (isinstance(spec.module_class, type) and issubclass(spec.module_class, RLModule))
     ):
-        raise TypeError(
-            f"The module_class of {module_id!r} is {spec.module_class!r}. Give a subclass of rl.RLModule."
-        )
+        raise TypeError(f"The module_class of {module_id!r} is {spec.module_class!r}. Give a subclass of rl.RLModule.")
 
 
 def model_config(config: AlgorithmConfig, module_id: str, spec: RLModuleSpec) -> dict[str, Any]:
@@ -85,11 +79,7 @@ def blueprint_for(
 
     def space(kind: str) -> Any:
         given = getattr(spec, f"{kind}_space")
-        return (
-            given
-            if given is not None
-            else _space_of(module_id, kind, getattr(env, f"{kind}_spaces"), mapping_fn)
-        )
+        return given if given is not None else _space_of(module_id, kind, getattr(env, f"{kind}_spaces"), mapping_fn)
 
     return Blueprint(
         spec.module_class or DefaultRLModule,
@@ -109,11 +99,7 @@ def _space_of(module_id: str, kind: str, by_agent: Mapping[Any, Any], mapping_fn
     spaces = list(by_agent.values())
     if any(space != spaces[0] for space in spaces):
         trials = [MultiAgentEpisode(number, mapping_fn, number) for number in range(32)]
-        spaces = [
-            space
-            for agent, space in by_agent.items()
-            if any(e.module_for(agent) == module_id for e in trials)
-        ]
+        spaces = [space for agent, space in by_agent.items() if any(e.module_for(agent) == module_id for e in trials)]
     if not spaces or any(space != spaces[0] for space in spaces):
         found = "agents with different ones" if spaces else "no agent that has one"
         raise ValueError(

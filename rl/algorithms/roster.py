@@ -45,9 +45,7 @@ class Roster:
         if not all(group.is_multi_agent for group, _ in self._groups):
             raise ValueError("add_module needs a multi-agent env. Wrap this one with rl.make_multi_agent.")
         self._check([*self.learners.blueprints, module_id], mapping_fn, module_filter)
-        self.learners.add_module(
-            module_id, blueprint, Settings({**vars(self._settings), **overrides}), weights
-        )
+        self.learners.add_module(module_id, blueprint, Settings({**vars(self._settings), **overrides}), weights)
         self.added[module_id] = overrides
         self._apply(
             mapping_fn,

@@ -20,9 +20,7 @@ class Kind:
 
     def __or__(self, other: "Kind") -> "Kind":
         either = f"{self.wanted}, or {other.wanted}"
-        return Kind(
-            either, lambda value: self.accepts(value) or other.accepts(value), self.choices + other.choices
-        )
+        return Kind(either, lambda value: self.accepts(value) or other.accepts(value), self.choices + other.choices)
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,10 @@ class Setting:
     def check(self, name: str, value: Any) -> None:
         if self.kind.accepts(value):
             return
-        if type(value).__module__.startswith("ray.tune") or (
-            isinstance(value, dict) and "grid_search" in value
-        ):
-            raise ValueError(
-                f"{name} is a Tune search space. Give the config to tune.Tuner, or set one value."
-            )
+        if type(value).__module__.startswith("ray.tune") or (isinstance(value, dict) and "grid_search" in value):
+            raise ValueError(f"{name} is a Tune search space. Give the config to tune.Tuner, or set one value.")
         hint = suggest(value, self.kind.choices) if isinstance(value, str) else ""
-        raise ValueError(
-            f"{self.section}({name}=...) is {value!r:.200}, but must be {self.kind.wanted}.{hint}"
-        )
+        raise ValueError(f"{self.section}({name}=...) is {value!r:.200}, but must be {self.kind.wanted}.{hint}")
 
 
 def setting(section: str, default: Any, kind: Kind, doc: str, per_module: bool = False) -> Any:
@@ -74,9 +66,7 @@ def whole(low: int = 0) -> Kind:
 
 
 def one_of(*choices: str) -> Kind:
-    return Kind(
-        " or ".join(map(repr, choices)), lambda value: isinstance(value, str) and value in choices, choices
-    )
+    return Kind(" or ".join(map(repr, choices)), lambda value: isinstance(value, str) and value in choices, choices)
 
 
 def _is_schedule(points: Any) -> bool:
@@ -108,7 +98,5 @@ DICT = Kind("a dict", lambda value: isinstance(value, Mapping))
 CALLABLE = Kind("a callable", callable)
 CALLABLES = Kind("a class or function, or a list of them", _are_callables)
 SCHEDULE = number() | Kind("[[step, value], ...] with steps that rise from 0", _is_schedule)
-SCHEDULERS = Kind(
-    "a function from optimiser to scheduler, a list of them, or a dict of those", _are_schedulers
-)
+SCHEDULERS = Kind("a function from optimiser to scheduler, a list of them, or a dict of those", _are_schedulers)
 CHECKED_LATER = Kind("anything", lambda value: True)

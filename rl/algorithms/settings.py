@@ -20,8 +20,7 @@ from rl.ops.schedules import Schedule
 MODULE_IDS = s.Kind(
     "a set, list or dict of module ids, which are strings",
     lambda value: (
-        isinstance(value, set | frozenset | list | tuple | dict)
-        and all(isinstance(key, str) for key in value)
+        isinstance(value, set | frozenset | list | tuple | dict) and all(isinstance(key, str) for key in value)
     ),
 )
 

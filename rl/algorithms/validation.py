@@ -33,9 +33,7 @@ def validate(config: AlgorithmConfig) -> None:
 
     learner = config.learner_class or config.default_learner_class
     if not (isinstance(learner, type) and issubclass(learner, Learner)):
-        raise TypeError(
-            f"learner_class is {learner!r}. Give a subclass of rl.Learner, such as one of rl.PPOLearner."
-        )
+        raise TypeError(f"learner_class is {learner!r}. Give a subclass of rl.Learner, such as one of rl.PPOLearner.")
     if config.policy_mapping_fn:
         require_mapping_fn("policy_mapping_fn", config.policy_mapping_fn)
     for name, function in config.callback_functions.items():
@@ -50,14 +48,10 @@ def validate(config: AlgorithmConfig) -> None:
                 f"{config.train_batch_size_per_learner}. Lower the one or raise the other."
             )
     if config.evaluation_parallel_to_training and not config.evaluation_num_env_runners:
-        raise ValueError(
-            "evaluation_parallel_to_training needs another process. Set evaluation_num_env_runners=1."
-        )
+        raise ValueError("evaluation_parallel_to_training needs another process. Set evaluation_num_env_runners=1.")
     if config.num_gpus_per_env_runner and not config.num_env_runners:
         raise ValueError("num_gpus_per_env_runner reserves GPUs on Ray. Set num_env_runners too, or drop it.")
-    if config.use_league and (
-        config.policies or config.policy_mapping_fn or config.policies_to_train is not None
-    ):
+    if config.use_league and (config.policies or config.policy_mapping_fn or config.policies_to_train is not None):
         raise ValueError(
             "self_play() chooses the modules, the mapping and what is trained. Drop policies, policy_mapping_fn "
             "and policies_to_train, or write your own league with add_module."
@@ -70,9 +64,7 @@ def check_module_overrides(config: AlgorithmConfig, module_id: str, overrides: A
         "algo_class",
         "_frozen",
     }
-    _check_overrides(
-        config, f"The overrides of {module_id!r}", overrides, [n for n in vars(config) if n not in shared]
-    )
+    _check_overrides(config, f"The overrides of {module_id!r}", overrides, [n for n in vars(config) if n not in shared])
 
 
 def _check_overrides(config: AlgorithmConfig, owner: str, overrides: Any, allowed: Any) -> None:

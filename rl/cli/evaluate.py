@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from rl.algorithms.saving import load_config
 from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.saving import load_config
 from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, play_match
 from rl.cli.saved_env import is_game, saved_env
 from rl.errors import suggest
@@ -20,7 +20,9 @@ from rl.runtime.threads import threads_for
 
 def run(args: argparse.Namespace) -> int:
     with closing(saved_env(args.checkpoint)) as env:
-        if is_game(env) and (args.against or args.module_id or hasattr(env, "game") or load_config(args.checkpoint).use_league):
+        if is_game(env) and (
+            args.against or args.module_id or hasattr(env, "game") or load_config(args.checkpoint).use_league
+        ):
             with threads_for(0):
                 report, text = _match(args, env)
         elif args.against or args.module_id:
@@ -63,7 +65,11 @@ def _opponent(name: str, env: Any, policy: Policy, seed: int) -> Player:
 
 def _returns(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     here = {"num_env_runners": 0, "num_learners": 0, "num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0}
-    once = {"evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False, "evaluation_duration": args.episodes}
+    once = {
+        "evaluation_num_env_runners": 0,
+        "evaluation_parallel_to_training": False,
+        "evaluation_duration": args.episodes,
+    }
     with Algorithm.from_checkpoint(args.checkpoint, seed=args.seed, **here, **once) as algorithm:
         metrics = algorithm.evaluate()["env_runners"]
         assert algorithm.eval_env_runner_group

@@ -41,12 +41,24 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("train", "train", "Train on an env, until a limit is reached or Ctrl-C is pressed.")
     add("env", help="a Gymnasium id, MODULE:ID, or open_spiel:GAME for self-play")
     add("--algo", default="PPO", help="PPO (the default), IMPALA or APPO")
-    add("--stop-return", type=_number, metavar="R", help="stop at this mean return; exit 1 if it is not reached")
+    add(
+        "--stop-return",
+        type=_number,
+        metavar="R",
+        help="stop at this mean return; exit 1 if it is not reached",
+    )
     add("--stop-steps", type=_at_least(1), metavar="N", help="stop after this many env steps")
     add("--stop-seconds", type=_at_least(0, whole=False), metavar="T", help="stop after this much training")
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     add("--checkpoint-every", type=_at_least(1), metavar="ITERATIONS", help="also save while training")
-    add("--set", action="extend", nargs="+", default=[], metavar="SECTION.NAME=VALUE", help="as in training.lr=1e-3")
+    add(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="SECTION.NAME=VALUE",
+        help="as in training.lr=1e-3",
+    )
 
     add = command("eval", "evaluate", "Measure a checkpoint's greedy return, or its score in a game.")
     add("checkpoint", help="a checkpoint, or a run's folder for its latest")

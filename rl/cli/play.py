@@ -94,7 +94,9 @@ def _watch(args: argparse.Namespace, policy: Policy) -> None:
             frames: list[Any] = []
             for episode in range(args.episodes):
                 record = (lambda: frames.append(env.render())) if video else None
-                print(f"episode {episode + 1}: return {play_episode(env, policy, derive_seed(args.seed, episode), record):.1f}")
+                print(
+                    f"episode {episode + 1}: return {play_episode(env, policy, derive_seed(args.seed, episode), record):.1f}"
+                )
             if video:
                 _write_video(video, frames, env.metadata.get("render_fps", 30))
     except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -106,7 +108,9 @@ def _write_video(path: Path, frames: list[Any], fps: float) -> None:
 
     if frames[0] is None:
         raise ValueError("The env drew nothing. It must support render_mode='rgb_array'.")
-    timing: dict[str, Any] = {"duration": 1000 / fps, "loop": 0} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
+    timing: dict[str, Any] = (
+        {"duration": 1000 / fps, "loop": 0} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     imageio.mimwrite(path, frames, **timing)
     print(f"Wrote {path} ({len(frames)} frames).")

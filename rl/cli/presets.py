@@ -1,7 +1,7 @@
 """What `rl train` sets before the user's `--set`."""
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.env.registry import OPEN_SPIEL_PREFIX, EnvContext, make_env
+from rl.env.registry import OPEN_SPIEL_PREFIX
 
 
 def default_config(algo: str, env: str) -> AlgorithmConfig:

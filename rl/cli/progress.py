@@ -17,8 +17,16 @@ def headline(result: dict[str, Any]) -> tuple[str, float]:
 
 
 def status_line(result: dict[str, Any]) -> str:
-    (name, value), steps, seconds = headline(result), result["num_env_steps_sampled_lifetime"], result["time_total_s"]
-    parts = [f"iteration {result['training_iteration']:>4}", f"steps {steps:>9,}", f"{name} {_shown(value, 1):>7}"]
+    (name, value), steps, seconds = (
+        headline(result),
+        result["num_env_steps_sampled_lifetime"],
+        result["time_total_s"],
+    )
+    parts = [
+        f"iteration {result['training_iteration']:>4}",
+        f"steps {steps:>9,}",
+        f"{name} {_shown(value, 1):>7}",
+    ]
     if league := result.get("league"):
         parts += [f"league {league['size']:>2}", f"win rate {_shown(league['win_rate'], 2):>4}"]
     if evaluation := result.get("evaluation"):

@@ -68,7 +68,9 @@ class RunFolder:
         self._board.add_image("league/win_matrix", picture.repeat(zoom, 1).repeat(zoom, 2), step)
         names = [html.escape(name) for name in league["players"]]
         rows = [["score of ↓ against →", *names], ["---"] * (len(names) + 1)]
-        rows += [[name, *("" if math.isnan(rate) else f"{rate:.2f}" for rate in row)] for name, row in zip(names, rates)]
+        rows += [
+            [name, *("" if math.isnan(rate) else f"{rate:.2f}" for rate in row)] for name, row in zip(names, rates)
+        ]
         self._board.add_text("league/win_table", "\n".join(f"| {' | '.join(row)} |" for row in rows), step)
 
 

@@ -23,12 +23,17 @@ def run(args: argparse.Namespace) -> int:
     for override in args.set:
         apply_override(config, override)
     if config.use_league and args.stop_return is not None:
-        raise ValueError("--stop-return means nothing in self-play, where one side's win is the other's loss. Use --stop-seconds or --stop-steps.")
+        raise ValueError(
+            "--stop-return means nothing in self-play, where one side's win is the other's loss. Use --stop-seconds or --stop-steps."
+        )
     name = config.algo_class.__name__
     path = choose_folder(args.out, args.env, name)
 
     with config.build() as algorithm, closing(RunFolder(path)) as folder, _stop_requests() as interrupted:
-        print(f"Training {name} on {args.env}{' by self-play' * config.use_league}. Ctrl-C saves and stops.", flush=True)
+        print(
+            f"Training {name} on {args.env}{' by self-play' * config.use_league}. Ctrl-C saves and stops.",
+            flush=True,
+        )
         with progress() as show:
             while True:
                 result = algorithm.train()
@@ -42,9 +47,13 @@ def run(args: argparse.Namespace) -> int:
 
     figure, value = headline(result)
     reached = "no finished episode" if math.isnan(value) else f"{figure} {value:.1f}"
-    print(f"{reason}: {reached} after {result['num_env_steps_sampled_lifetime']:,} steps and {result['time_total_s']:.1f} s.")
+    print(
+        f"{reason}: {reached} after {result['num_env_steps_sampled_lifetime']:,} steps and {result['time_total_s']:.1f} s."
+    )
     print(f"  checkpoint   {checkpoint}\n  results      {path / RESULTS}")
-    print(f"  curves       tensorboard --logdir {shlex.quote(str(path))}\n  evaluate     rl eval {shlex.quote(str(path))}")
+    print(
+        f"  curves       tensorboard --logdir {shlex.quote(str(path))}\n  evaluate     rl eval {shlex.quote(str(path))}"
+    )
     if args.stop_return is not None and not value >= args.stop_return:
         print(f"The return of {args.stop_return:g} was not reached.", file=sys.stderr)
         return NOT_REACHED

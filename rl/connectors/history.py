@@ -29,9 +29,7 @@ class FrameStacking(Connector):
     def __init__(self, num_frames: int = 4) -> None:
         super().__init__()
         if not isinstance(num_frames, int) or num_frames < 1:
-            raise ValueError(
-                f"FrameStacking's num_frames is {num_frames!r}. Give a whole number of at least 1."
-            )
+            raise ValueError(f"FrameStacking's num_frames is {num_frames!r}. Give a whole number of at least 1.")
         self.num_frames = num_frames
 
     def setup(self, observation_space: gym.Space, action_space: gym.Space) -> gym.Space:
@@ -44,9 +42,7 @@ class FrameStacking(Connector):
         else:
             self._flatten, frame = flattener(observation_space), flat_box(observation_space)
         self._shape, self._dtype = frame.shape, np.float32 if frame.low.dtype.kind == "f" else frame.low.dtype
-        low, high = (
-            np.concatenate([bound] * self.num_frames, self._axis) for bound in (frame.low, frame.high)
-        )
+        low, high = (np.concatenate([bound] * self.num_frames, self._axis) for bound in (frame.low, frame.high))
         return spaces.Box(np.minimum(low, 0), high, dtype=low.dtype.type)
 
     def initial_memory(self) -> Tree:
@@ -67,9 +63,7 @@ class PrevActionsPrevRewards(Connector):
     def __init__(self, n_prev_actions: int = 1, n_prev_rewards: int = 1) -> None:
         super().__init__()
         if min(n_prev_actions, n_prev_rewards) < 0 or n_prev_actions + n_prev_rewards == 0:
-            raise ValueError(
-                "n_prev_actions and n_prev_rewards must not be negative, and one must be above 0."
-            )
+            raise ValueError("n_prev_actions and n_prev_rewards must not be negative, and one must be above 0.")
         self.n_prev_actions, self.n_prev_rewards = n_prev_actions, n_prev_rewards
 
     def setup(self, observation_space: gym.Space, action_space: gym.Space) -> gym.Space:

@@ -87,9 +87,7 @@ class RewardScaling(_Running):
 
     def finish_fragment(self, batch: Batch) -> Moments:
         rewards, sums, carried = batch[Columns.REWARDS].tolist(), [], {}
-        for owner, start, stop in zip(
-            zip(batch.episode_ids, batch.agent_ids), batch.offsets, batch.offsets[1:]
-        ):
+        for owner, start, stop in zip(zip(batch.episode_ids, batch.agent_ids), batch.offsets, batch.offsets[1:]):
             total = self._sums.get(owner, 0.0)
             for reward in rewards[start:stop]:
                 total = self.gamma * total + reward

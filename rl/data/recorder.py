@@ -49,9 +49,7 @@ class Recorder:
         """End a stream. If it has a waiting row, that row's inputs serve as its last, and the row is dropped."""
         self._ended[stream] = terminated
 
-    def cut(
-        self, current: tuple[Any, dict[str, Tree]] | None = None, limit: int | None = None
-    ) -> Batch | None:
+    def cut(self, current: tuple[Any, dict[str, Tree]] | None = None, limit: int | None = None) -> Batch | None:
         """The earliest `limit` rewarded rows. `current` is the streams about to act, with their inputs."""
         batch = None
         if self._rewards:
@@ -110,5 +108,4 @@ class Recorder:
 
 
 def _merge(log: Sequence[tuple[Any, Tree]]) -> tuple[np.ndarray, Tree]:
-    streams, values = zip(*log)
-    return np.concatenate(streams), tree.concat(values)
+    return np.concatenate([streams for streams, _ in log]), tree.concat([values for _, values in log])

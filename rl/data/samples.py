@@ -44,9 +44,7 @@ class Samples(MutableMapping[str, Batch]):
 
     def __setitem__(self, module_id: str, batch: Batch) -> None:
         if not isinstance(batch, Batch):
-            raise TypeError(
-                f"The batch of {module_id!r} is a {type(batch).__name__}. Wrap it: rl.Batch(...)."
-            )
+            raise TypeError(f"The batch of {module_id!r} is a {type(batch).__name__}. Wrap it: rl.Batch(...).")
         self.parts[module_id] = [Part(LocalRef(batch), 0, len(batch))]
 
     def __delitem__(self, module_id: str) -> None:

@@ -29,6 +29,4 @@ def to_torch(tree: Tree, device: torch.device | str = "cpu") -> Tree:
 
 
 def to_numpy(tree: Tree) -> Tree:
-    return tree_map(
-        lambda x: x.detach().cpu().numpy() if isinstance(x, torch.Tensor) else np.asarray(x), tree
-    )
+    return tree_map(lambda x: x.detach().cpu().numpy() if isinstance(x, torch.Tensor) else np.asarray(x), tree)

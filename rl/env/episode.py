@@ -74,9 +74,7 @@ class MultiAgentEpisode:
         self.env_t = 0
         self.modules: dict[Any, str] = {}
         self.returns: dict[Any, float] = {}
-        self.agent_episodes: dict[Any, SingleAgentEpisode] = defaultdict(
-            lambda: SingleAgentEpisode(id_, None)
-        )
+        self.agent_episodes: dict[Any, SingleAgentEpisode] = defaultdict(lambda: SingleAgentEpisode(id_, None))
 
     def __len__(self) -> int:
         return self.env_t

@@ -19,9 +19,7 @@ class JointState:
             self.space = env.state_space
             return
         if not env.agent_ids():
-            raise ValueError(
-                "centralized_critic needs the env's possible_agents, or its state_space and state()."
-            )
+            raise ValueError("centralized_critic needs the env's possible_agents, or its state_space and state().")
         size = 0
         for agent in env.agent_ids():
             space = env.get_observation_space(agent)

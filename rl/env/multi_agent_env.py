@@ -110,9 +110,7 @@ def make_multi_agent(env: Any) -> type[MultiAgentEnv]:
         def step(self, action_dict: PerAgent) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
             obs, rewards, ends, cuts, infos = {}, {}, {}, {}, {}
             for agent, action in action_dict.items():
-                obs[agent], rewards[agent], ends[agent], cuts[agent], infos[agent] = self.envs[agent].step(
-                    action
-                )
+                obs[agent], rewards[agent], ends[agent], cuts[agent], infos[agent] = self.envs[agent].step(action)
                 if ends[agent] or cuts[agent]:
                     self._playing.remove(agent)
             return obs, rewards, *with_all_flags(ends, cuts, over=not self._playing), infos

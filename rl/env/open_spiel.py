@@ -12,19 +12,22 @@ from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
 from rl.errors import BadEnvData, suggest
 
 GameType = pyspiel.GameType
+EGOCENTRIC = "egocentric_obs_tensor"
 
 
 class OpenSpielEnv(MultiAgentEnv):
     """A game, or its name in OpenSpiel's syntax such as `connect_four(rows=5)`. Agents are the players 0, 1, …
 
     A player observes `{"observation": ..., "action_mask": ...}`. With imperfect information, the observation
-    is its own information state where the game has one. `seat_plane=True` adds the player's number, which
-    one network in several seats needs when the game shows all of them the same board.
+    is its own information state where the game has one. `egocentric=True` suits one network in several
+    seats: it adds the player's number, and turns on the game's `egocentric_obs_tensor` if it has one.
     """
 
-    def __init__(self, game: Any, *, seat_plane: bool = False) -> None:
-        self.game = game = load_game(game) if isinstance(game, str) else game
-        kind = game.get_type()
+    def __init__(self, game: Any, *, egocentric: bool = False) -> None:
+        game = load_game(game) if isinstance(game, str) else game
+        if egocentric and EGOCENTRIC in game.get_parameters() and EGOCENTRIC not in str(game):
+            game = pyspiel.load_game(game.get_type().short_name, {**game.get_parameters(), EGOCENTRIC: True})
+        self.game, kind = game, game.get_type()
         if kind.dynamics == GameType.Dynamics.MEAN_FIELD:
             raise ValueError(f"{game} is a mean-field game, which has a population in place of players.")
         self.possible_agents = list(range(game.num_players()))
@@ -36,7 +39,7 @@ class OpenSpielEnv(MultiAgentEnv):
         self._num_actions = game.num_distinct_actions()
         self._read, shape = _tensor_reader(game)
         self._seats = None
-        if seat_plane:
+        if egocentric:
             seats = np.eye(game.num_players(), dtype=np.float32)[:, 1:]
             self._seats = np.multiply.outer(seats, np.ones(shape[1:], np.float32))
             shape = (shape[0] + seats.shape[1], *shape[1:])
@@ -128,9 +131,7 @@ def _tensor_reader(game: Any) -> tuple[Callable[[Any, int], np.ndarray], tuple[i
     hidden = kind.information != GameType.Information.PERFECT_INFORMATION
     if kind.provides_information_state_tensor and (hidden or not kind.provides_observation_tensor):
         shape = tuple(game.information_state_tensor_shape())
-        return lambda position, player: np.float32(position.information_state_tensor(player)).reshape(
-            shape
-        ), shape
+        return lambda position, player: np.float32(position.information_state_tensor(player)).reshape(shape), shape
     if not kind.provides_observation_tensor:
         raise ValueError(f"{game} offers its positions as text only, with no tensor for a network to read.")
     shape = tuple(game.observation_tensor_shape())

@@ -25,9 +25,7 @@ class EnvContext(dict[str, Any]):
 def register_env(name: str, creator: Callable[..., Any]) -> None:
     """Let `environment(name)` mean `creator(env_config)`."""
     if not callable(creator):
-        raise TypeError(
-            f"register_env({name!r}, ...) needs a class or a function, such as lambda config: Env()."
-        )
+        raise TypeError(f"register_env({name!r}, ...) needs a class or a function, such as lambda config: Env().")
     _registered[name] = creator
 
 
@@ -75,9 +73,7 @@ def make_env(env: Any, context: EnvContext) -> Any:
         from rl.env.open_spiel import OpenSpielEnv
 
         return _call_with_config(OpenSpielEnv, env, context, env.removeprefix(OPEN_SPIEL_PREFIX))
-    made = (
-        _call_with_config(gym.make, env, context, env) if not callable(env) else _call_factory(env, context)
-    )
+    made = _call_with_config(gym.make, env, context, env) if not callable(env) else _call_factory(env, context)
     if isinstance(made, gym.Env | gym.vector.VectorEnv | MultiAgentEnv):
         return made
     if hasattr(made, "possible_agents"):
@@ -96,9 +92,7 @@ def _call_with_config(make: Callable[..., Any], env: Any, config: Mapping[str, A
     except (gym.error.Error, ImportError) as error:
         raise ValueError(f"The env {env_name(env)!r} cannot be made: {error}") from error
     except TypeError as error:
-        raise TypeError(
-            f"The env {env_name(env)!r} does not take env_config={dict(config)}: {error}"
-        ) from error
+        raise TypeError(f"The env {env_name(env)!r} does not take env_config={dict(config)}: {error}") from error
 
 
 def _call_factory(factory: Callable[..., Any], context: EnvContext) -> Any:

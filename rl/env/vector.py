@@ -61,9 +61,7 @@ class EnvList:
         return self._stack(obs), np.array(rewards, np.float64).reshape(self.num_envs), ended, infos
 
     def restart(self, indices: list[int], seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
-        obs, infos = zip(
-            *[check_reset(self.envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices]
-        )
+        obs, infos = zip(*[check_reset(self.envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices])
         for i, first in zip(indices, obs):
             self._obs[i] = first
         return self._stack(obs), infos

@@ -139,10 +139,7 @@ class EnvRunner:
     ) -> None:
         """Change the modules and the mapping for the episodes that start from now on."""
         lanes = {key: lane for key, lane in self._collector.lanes.items() if key not in removed}
-        lanes |= {
-            key: Lane(key, blueprint, derive_seed(self._seed, "module", key))
-            for key, blueprint in added.items()
-        }
+        lanes |= {key: Lane(key, blueprint, derive_seed(self._seed, "module", key)) for key, blueprint in added.items()}
         self._collector.lanes, self._collector.mapping_fn = lanes, mapping_fn
         self.load_weights(weights)
 
@@ -164,9 +161,7 @@ class EnvRunner:
             self._surplus = steps - num_timesteps if exact else 0
             samples = Samples(env_steps=steps - self._surplus)
             for lane, batch in self._cut(samples.env_steps).items():
-                if (
-                    collector.lanes.get(lane.module_id) is lane
-                ):  # A removed module only finishes its episodes.
+                if collector.lanes.get(lane.module_id) is lane:  # A removed module only finishes its episodes.
                     if statistics := lane.finish(batch):
                         samples.statistics[lane.module_id] = [statistics]
                     samples.parts[lane.module_id] = [Part(self._share(batch), 0, len(batch))]

@@ -65,9 +65,7 @@ class EnvRunnerGroup:
 
     def describe(self, with_state: bool = False) -> EnvDescription:
         """The env's spaces. Waits until every runner has made its envs."""
-        description: EnvDescription = self.foreach_env_runner(
-            partial(EnvRunner.describe, with_state=with_state)
-        )[0]
+        description: EnvDescription = self.foreach_env_runner(partial(EnvRunner.describe, with_state=with_state))[0]
         self._num_envs, self.is_multi_agent = description.num_envs, description.is_multi_agent
         return description
 
@@ -86,9 +84,7 @@ class EnvRunnerGroup:
         self._blueprints |= added or {}
         self._weights |= {handle.key: handle for handle in weights}
         for member in self._pool.members:
-            self._call(
-                member, "set_modules", added or {}, removed, mapping_fn, weights, what="change its modules"
-            )
+            self._call(member, "set_modules", added or {}, removed, mapping_fn, weights, what="change its modules")
         self._pool.recovers = True
 
     def set_weights(self, handles: Mapping[str, WeightsHandle]) -> None:

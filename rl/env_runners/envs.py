@@ -54,9 +54,7 @@ def make_envs(
 ) -> EnvList | GymVector | MultiAgentEnvs:
     """`count` copies of `env`, vectorised as `mode` says. A factory's own vector env is taken as it is."""
     spec = env if isinstance(env, gym.envs.registration.EnvSpec) else None
-    has_entry_point = (
-        spec is not None and spec.vector_entry_point is not None and not spec.additional_wrappers
-    )
+    has_entry_point = spec is not None and spec.vector_entry_point is not None and not spec.additional_wrappers
     if mode == "vector_entry_point" and not has_entry_point:
         raise ValueError("gym_env_vectorize_mode is 'vector_entry_point', but the env has none. Use 'auto'.")
     worthwhile = has_entry_point and count >= MIN_ENVS_FOR_ENTRY_POINT and not want_single_envs
@@ -65,9 +63,7 @@ def make_envs(
         try:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 return GymVector(
-                    gym.make_vec(
-                        spec.id if spec.id in gym.registry else spec, count, "vector_entry_point", **config
-                    )
+                    gym.make_vec(spec.id if spec.id in gym.registry else spec, count, "vector_entry_point", **config)
                 )
         except TypeError:  # The vector env may not take an option that the single env does.
             if mode != "auto":
@@ -77,21 +73,17 @@ def make_envs(
         return make_env(env, EnvContext(config, worker_index, index))
 
     first = make(0)
+    if type(first) is gym.vector.SyncVectorEnv:  # Just a loop, and one that may reset before we see a final step.
+        return EnvList(first.envs)
     if isinstance(first, gym.vector.VectorEnv):
         return GymVector(first)
     if mode == "async":
         first.close()
         if isinstance(first, MultiAgentEnv):
-            raise ValueError(
-                "gym_env_vectorize_mode='async' is for single-agent envs. Raise num_env_runners."
-            )
+            raise ValueError("gym_env_vectorize_mode='async' is for single-agent envs. Raise num_env_runners.")
         factories = [lambda index=index: make(index) for index in range(count)]
-        return GymVector(
-            gym.vector.AsyncVectorEnv(factories, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
-        )
+        return GymVector(gym.vector.AsyncVectorEnv(factories))
     envs = [first, *map(make, range(1, count))]
     if len(set(map(id, envs))) < count:
-        raise ValueError(
-            "The env factory returned the same object twice. It must make a new env on each call."
-        )
+        raise ValueError("The env factory returned the same object twice. It must make a new env on each call.")
     return MultiAgentEnvs(envs) if isinstance(first, MultiAgentEnv) else EnvList(envs)

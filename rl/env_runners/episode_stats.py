@@ -25,7 +25,5 @@ def summarize(episodes: Collection[EpisodeSummary]) -> dict[str, Any]:
             by_module[module_id].append(value)
     if by_agent:
         result["agent_episode_returns_mean"] = {agent: fmean(values) for agent, values in by_agent.items()}
-        result["module_episode_returns_mean"] = {
-            module: fmean(values) for module, values in by_module.items()
-        }
+        result["module_episode_returns_mean"] = {module: fmean(values) for module, values in by_module.items()}
     return result

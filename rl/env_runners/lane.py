@@ -28,9 +28,7 @@ class Lane:
         handle.load(self.actor.module)
         self.version, self._versions = handle.version, np.zeros(0, np.int64)
 
-    def act(
-        self, streams: Any, inputs: Columnar, memory: Memory, t: Any, infos: Any, live: Any = slice(None)
-    ) -> Tree:
+    def act(self, streams: Any, inputs: Columnar, memory: Memory, t: Any, infos: Any, live: Any = slice(None)) -> Tree:
         """Decide, record, and return the actions for the env. `infos` is recorded unless it is None."""
         columns, actions = self.actor.act(inputs, memory, live)
         if len(self._versions) != len(streams):
@@ -50,9 +48,7 @@ class Lane:
 
 
 def require_finite(batch: Batch, env_name: str) -> None:
-    from_env = {
-        name: batch[name] for name in (Columns.OBS, Columns.REWARDS, Columns.ENV_STATE) if name in batch
-    }
+    from_env = {name: batch[name] for name in (Columns.OBS, Columns.REWARDS, Columns.ENV_STATE) if name in batch}
     last = tree.take(batch.last[Columns.OBS], ~batch.terminated)
     for field, values in tree.leaves({**from_env, "final obs": last}):
         if values.dtype.kind == "f" and not np.isfinite(values).all():

@@ -64,9 +64,7 @@ class MultiAgentCollector(Collector):
     ) -> None:
         super().__init__(rng, hook, record_infos)
         self._tables = [_Table(index, env) for index, env in enumerate(envs)]
-        self.first_resets = {
-            i: check_reset(env.reset(seed=seed)) for i, (env, seed) in enumerate(zip(envs, seeds))
-        }
+        self.first_resets = {i: check_reset(env.reset(seed=seed)) for i, (env, seed) in enumerate(zip(envs, seeds))}
         self.first_infos = list(self.first_resets[0][1].values())
         self.first_agents = list(self.first_resets[0][0])
         self._started = worker_index << 32
@@ -104,8 +102,7 @@ class MultiAgentCollector(Collector):
             lane.recorder.add_rewards(streams, np.array(rewards, np.float64).reshape(len(streams)))
         self._paid.clear()
         batches = {
-            lane: lane.recorder.cut(self._ready[lane][1:3] if lane in self._ready else None)
-            for lane in self._used
+            lane: lane.recorder.cut(self._ready[lane][1:3] if lane in self._ready else None) for lane in self._used
         }
         self._used = {seat.lane: None for table in self._playing for seat in table.seats.values()}
         return {lane: batch for lane, batch in batches.items() if batch}
@@ -133,9 +130,7 @@ class MultiAgentCollector(Collector):
         """Step one env, and return whether it plays on."""
         episode, seats, actions = table.episode, table.seats, table.actions
         table.actions = {}
-        obs, rewards, terminateds, truncateds, infos = table.env.step(
-            dict(actions) if self._hook else actions
-        )
+        obs, rewards, terminateds, truncateds, infos = table.env.step(dict(actions) if self._hook else actions)
         episode.env_t += 1
         if table.joint:
             table.state = table.joint.update(table.state, obs)
@@ -148,19 +143,13 @@ class MultiAgentCollector(Collector):
         over = all_terminated or truncateds.get("__all__")
         leaving: Any = ()
         if over or any(terminateds.values()) or any(truncateds.values()):
-            leaving = [
-                agent for agent in {**seats, **obs} if over or terminateds.get(agent) or truncateds.get(agent)
-            ]
+            leaving = [agent for agent in {**seats, **obs} if over or terminateds.get(agent) or truncateds.get(agent)]
             for agent in leaving:
                 if agent in seats:
                     terminated = bool(all_terminated or terminateds.get(agent))
                     self._leave(seats.pop(agent), terminated, obs.get(agent), infos.get(agent, NO_INFO))
-            if not (over or seats or "__all__" in terminateds or "__all__" in truncateds) and set(obs) <= set(
-                leaving
-            ):
-                raise BadEnvData(
-                    "Every agent is done, but terminateds has no '__all__'. Set it to end the episode."
-                )
+            if not (over or seats or "__all__" in terminateds or "__all__" in truncateds) and set(obs) <= set(leaving):
+                raise BadEnvData("Every agent is done, but terminateds has no '__all__'. Set it to end the episode.")
         for agent, seen in obs.items():
             if agent not in leaving:
                 self._give_turn(table, agent, seen, infos.get(agent, NO_INFO))
@@ -221,9 +210,7 @@ class MultiAgentCollector(Collector):
         return inputs, memory
 
 
-def _extend(
-    episode: MultiAgentEpisode, actions: PerAgent, obs: PerAgent, rewards: PerAgent, infos: PerAgent
-) -> None:
+def _extend(episode: MultiAgentEpisode, actions: PerAgent, obs: PerAgent, rewards: PerAgent, infos: PerAgent) -> None:
     """Keep the history that callbacks may ask for."""
     agents = episode.agent_episodes
     for agent, action in actions.items():

@@ -60,9 +60,7 @@ def vtrace(
 
     `log_ratios` is the target policy's log-prob less the sampler's.
     """
-    deltas = capped_ratios(log_ratios, clip_rho) * (
-        rewards + gamma * following(values, ends, bootstrap) - values
-    )
+    deltas = capped_ratios(log_ratios, clip_rho) * (rewards + gamma * following(values, ends, bootstrap) - values)
     targets = values + backward_recurrence(deltas, gamma * capped_ratios(log_ratios, 1), ends)
     advantages = capped_ratios(log_ratios, clip_pg_rho) * (
         rewards + gamma * following(targets, ends, bootstrap) - values

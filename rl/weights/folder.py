@@ -49,10 +49,7 @@ class FolderTransport:
         # safetensors refuses views that overlap. Those of a storage of their own need no copy.
         storages = Counter(t.untyped_storage().data_ptr() for t in bucket.tensors.values())
         save_file(
-            {
-                k: t if storages[t.untyped_storage().data_ptr()] == 1 else t.clone()
-                for k, t in bucket.tensors.items()
-            },
+            {k: t if storages[t.untyped_storage().data_ptr()] == 1 else t.clone() for k, t in bucket.tensors.items()},
             path,
         )
         path.chmod(self._staging.stat().st_mode & 0o666)  # safetensors would let only its owner read it.
@@ -98,9 +95,7 @@ class FolderTransport:
         """A handle to the version's files. It does not keep them from eviction; a pin does."""
         while True:
             found = find_version(key, self.versions(key), version)
-            with suppress(
-                FileNotFoundError
-            ):  # Evicted just now: the next round says so, or finds a newer one.
+            with suppress(FileNotFoundError):  # Evicted just now: the next round says so, or finds a newer one.
                 return WeightsHandle(key, found, _read_manifest(self._folder(key) / str(found) / MANIFEST))
 
     def set_pinned(self, key: str, version: int, pinned: bool, keep: int) -> None:

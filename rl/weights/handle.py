@@ -27,11 +27,7 @@ class WeightsHandle:
         """
         specs = self.packed.layout.specs
         if into is None:
-            targets = {
-                n: torch.empty(s.shape, dtype=s.dtype, device="cpu")
-                for n, s in specs.items()
-                if s.source == n
-            }
+            targets = {n: torch.empty(s.shape, dtype=s.dtype, device="cpu") for n, s in specs.items() if s.source == n}
             self._fill(targets)
             return {name: targets[spec.source] for name, spec in specs.items()}
         state = into.state_dict() if isinstance(into, nn.Module) else into
@@ -49,9 +45,7 @@ class WeightsHandle:
             elif state[name].shape != spec.shape:
                 faults.append(f"Its {name!r} has shape {tuple(state[name].shape)}, not {spec.shape}.")
         extra = [name for name in state if name not in specs]
-        faults += [
-            f"Its {name!r} is not stored.{suggest(name, specs.keys() - state.keys())}" for name in extra[:5]
-        ]
+        faults += [f"Its {name!r} is not stored.{suggest(name, specs.keys() - state.keys())}" for name in extra[:5]]
         if faults:
             raise ValueError(
                 f"into does not fit version {self.version} of {self.key!r}. {' '.join(faults[:10])} "
@@ -65,9 +59,7 @@ class WeightsHandle:
             stored[chunk.name].append(chunk)
         with torch.inference_mode():  # Unlike no_grad, this may also write tensors made for inference.
             reads = [
-                read
-                for name, target in targets.items()
-                for read in _reads(target, stored[layout.specs[name].source])
+                read for name, target in targets.items() for read in _reads(target, stored[layout.specs[name].source])
             ]
             # Everything is opened before the first write, so that a lost bucket cannot leave a mixture.
             # That costs no memory of our own: a bucket is a memory map, or was here already.

@@ -30,8 +30,7 @@ class Bucket:
         with warnings.catch_warnings():  # Ray's memory is read-only, and we only read it.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             self.tensors = {
-                label: torch.from_numpy(data).view(dtype).view(shape)
-                for label, (data, dtype, shape) in state.items()
+                label: torch.from_numpy(data).view(dtype).view(shape) for label, (data, dtype, shape) in state.items()
             }
 
 
@@ -95,8 +94,7 @@ def require_tensors(setting: str, state_dict: object) -> None:
     """Refuse a `setting` that is not a flat mapping from names to dense tensors with data."""
     if not isinstance(state_dict, Mapping):
         raise TypeError(
-            f"{setting} must map names to tensors, but is a {type(state_dict).__name__}. "
-            "Pass module.state_dict()."
+            f"{setting} must map names to tensors, but is a {type(state_dict).__name__}. Pass module.state_dict()."
         )
     for name, tensor in state_dict.items():
         if not isinstance(name, str) or not isinstance(tensor, Tensor):

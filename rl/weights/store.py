@@ -22,9 +22,7 @@ class WeightStore:
         bucket_bytes: The most that is moved in one piece.
     """
 
-    def __init__(
-        self, transport: Transport | None = None, *, keep: int = 2, bucket_bytes: int = BUCKET_BYTES
-    ) -> None:
+    def __init__(self, transport: Transport | None = None, *, keep: int = 2, bucket_bytes: int = BUCKET_BYTES) -> None:
         require_count("keep", keep)
         require_count("bucket_bytes", bucket_bytes)
         if transport is not None and (isinstance(transport, type) or not hasattr(transport, "commit")):
@@ -52,9 +50,7 @@ class WeightStore:
         if not isinstance(packed, Packed):
             raise TypeError(f"packed is a {type(packed).__name__}. Call pack on it, or use put_state_dict.")
         if name := packed.layout.first_incomplete():
-            raise ValueError(
-                f"packed holds only some shards of {name!r}. Call put_state_dict on all of its ranks."
-            )
+            raise ValueError(f"packed holds only some shards of {name!r}. Call put_state_dict on all of its ranks.")
         return transport.commit(key, packed, version, self.keep)
 
     def get_state_dict(

@@ -89,9 +89,7 @@ def read(folder, ranks, placements):
         pytest.param(((0, 1), [ROWS]), ((1, 2, 3), [ROWS]), id="2 to 3"),
         pytest.param(((0, 1), [ROWS]), ((0, 1), [COLUMNS]), id="rows to columns"),
         pytest.param(((1, 2, 3), [COLUMNS]), ((0, 1), [COPIES]), id="columns to replicas"),
-        pytest.param(
-            (((0, 1), (2, 3)), [COPIES, ROWS]), (((0, 1), (2, 3)), [ROWS, COLUMNS]), id="2-D meshes"
-        ),
+        pytest.param((((0, 1), (2, 3)), [COPIES, ROWS]), (((0, 1), (2, 3)), [ROWS, COLUMNS]), id="2-D meshes"),
     ],
 )
 def test_shards_are_read_under_another_placement(on_ranks, tmp_path, writers, readers):

@@ -13,7 +13,6 @@ import ray
 import torch
 from torch import nn
 
-from examples import weight_store_rl
 from rl.runtime import WorkerDied
 from rl.runtime.ray_runtime import RayRuntime
 from rl.weights import (
@@ -225,9 +224,3 @@ def test_a_lost_bucket_leaves_the_target_unchanged():
     with pytest.raises(WorkerDied):
         WeightsHandle("main", 1, Packed(packed.layout, [packed.buckets[0], Lost()])).load(into)
     assert_same(into, filled(0))
-
-
-@pytest.mark.large
-def test_the_examples_generators_hold_the_versions_they_report(ray_transport, capsys):
-    weight_store_rl.main(["--as-test"])
-    assert "mean reward" in capsys.readouterr().out

@@ -32,16 +32,12 @@ class APPOLearner(KLPenaltyLearner):
         self._updates: Counter[str] = Counter()
         super().build()
 
-    def prepare_batch(
-        self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch
-    ) -> dict[str, np.ndarray]:
+    def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         target = self.targets[module_id]
 
         def evaluate(columns: Columnar) -> tuple[Tensor, Tensor]:
             logits = target.forward_train(columns)[Columns.ACTION_DIST_INPUTS]
-            return logits, target.get_train_action_dist_cls().from_logits(logits).logp(
-                columns[Columns.ACTIONS]
-            )
+            return logits, target.get_train_action_dist_cls().from_logits(logits).logp(columns[Columns.ACTIONS])
 
         logits, log_probs = data.per_row(evaluate)
         return {
@@ -50,9 +46,7 @@ class APPOLearner(KLPenaltyLearner):
             IMPORTANCE: capped_ratios(batch[Columns.ACTION_LOGP] - log_probs, config.target_worker_clipping),
         }
 
-    def compute_loss_for_module(
-        self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar
-    ) -> Tensor:
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         module = self.module[module_id]
         distribution = module.get_train_action_dist_cls()
         policy = distribution.from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
@@ -78,9 +72,7 @@ class APPOLearner(KLPenaltyLearner):
         for module_id in self.updated:
             config = self.module_configs[module_id]
             buffer_updates = config.circular_buffer_num_batches * config.circular_buffer_iterations_per_batch
-            syncs, since = divmod(
-                self._updates[module_id], config.target_network_update_freq * buffer_updates
-            )
+            syncs, since = divmod(self._updates[module_id], config.target_network_update_freq * buffer_updates)
             if not since:
                 follow(self.targets[module_id], self.module[module_id], config.tau)
             self.metrics.log_value((module_id, "num_target_updates"), syncs, reduce="item")
@@ -114,22 +106,12 @@ class APPOConfig(IMPALAConfig, KLPenaltySettings):
     default_learner_class = APPOLearner  # type: ignore[assignment]
 
     kl_coeff = 1.0
-    clip_param: float = training(
-        0.4, POSITIVE, "How far the ratio to the target network may leave 1 and still pay."
-    )
-    target_worker_clipping: float = training(
-        2.0, POSITIVE, "The cap on the sampler's probability over the target's."
-    )
-    target_network_update_freq: int = training(
-        1, whole(1), "Turnovers of the circular buffer per target update."
-    )
+    clip_param: float = training(0.4, POSITIVE, "How far the ratio to the target network may leave 1 and still pay.")
+    target_worker_clipping: float = training(2.0, POSITIVE, "The cap on the sampler's probability over the target's.")
+    target_network_update_freq: int = training(1, whole(1), "Turnovers of the circular buffer per target update.")
     tau: float = training(1.0, number(0, 1), "How far each target update moves the target to the module.")
-    circular_buffer_num_batches: int = setting(
-        "training", 2, whole(1), "How many batches are held for reuse."
-    )
-    circular_buffer_iterations_per_batch: int = setting(
-        "training", 2, whole(1), "How often each batch is trained on."
-    )
+    circular_buffer_num_batches: int = setting("training", 2, whole(1), "How many batches are held for reuse.")
+    circular_buffer_iterations_per_batch: int = setting("training", 2, whole(1), "How often each batch is trained on.")
 
 
 class APPO(Algorithm):

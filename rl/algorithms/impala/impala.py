@@ -19,9 +19,7 @@ from rl.ops.returns import vtrace
 class IMPALALearner(ActorCriticLearner):
     """A policy gradient with V-trace advantages, which are computed once, at the start of an update."""
 
-    def prepare_batch(
-        self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch
-    ) -> dict[str, np.ndarray]:
+    def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         module = self.module[module_id]
 
         def evaluate(columns: Columnar) -> tuple[Tensor, Tensor]:
@@ -31,13 +29,9 @@ class IMPALALearner(ActorCriticLearner):
             return policy.logp(columns[Columns.ACTIONS]), values
 
         log_probs, values = data.per_row(evaluate)
-        return vtrace_columns(
-            config, batch, log_probs, checked_values(module, values), data.bootstrap_values(module)
-        )
+        return vtrace_columns(config, batch, log_probs, checked_values(module, values), data.bootstrap_values(module))
 
-    def compute_loss_for_module(
-        self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar
-    ) -> Tensor:
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         module = self.module[module_id]
         policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
         values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
@@ -77,12 +71,8 @@ class IMPALAConfig(ActorCriticConfig):
     grad_clip = 40.0
     vf_loss_coeff = 0.5
     entropy_coeff = 0.01
-    vtrace_clip_rho_threshold: float = training(
-        1.0, POSITIVE, "The cap on importance weights in the value targets."
-    )
-    vtrace_clip_pg_rho_threshold: float = training(
-        1.0, POSITIVE, "The cap on importance weights in the advantages."
-    )
+    vtrace_clip_rho_threshold: float = training(1.0, POSITIVE, "The cap on importance weights in the value targets.")
+    vtrace_clip_pg_rho_threshold: float = training(1.0, POSITIVE, "The cap on importance weights in the advantages.")
 
 
 class IMPALA(Algorithm):

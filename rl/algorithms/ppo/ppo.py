@@ -21,9 +21,7 @@ class PPOLearner(KLPenaltyLearner):
 
     standardized_columns = (Columns.ADVANTAGES,)
 
-    def prepare_batch(
-        self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch
-    ) -> dict[str, np.ndarray]:
+    def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         if Columns.ADVANTAGES in batch and Columns.VALUE_TARGETS in batch:
             return {}
         values, bootstrap = self.predicted_values(module_id, data)
@@ -36,9 +34,7 @@ class PPOLearner(KLPenaltyLearner):
             Columns.VALUE_TARGETS: advantages + values,
         }
 
-    def compute_loss_for_module(
-        self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar
-    ) -> Tensor:
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         module = self.module[module_id]
         policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
         ratio = (policy.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()

@@ -19,9 +19,7 @@ Share = Callable[[Any], Ref]
 Report = dict[tuple[str, ...], tuple[str, Any, int]]
 
 
-def build(
-    learner_class: type[Learner], config: Settings, blueprints: Mapping[str, Blueprint], rank: int
-) -> Learner:
+def build(learner_class: type[Learner], config: Settings, blueprints: Mapping[str, Blueprint], rank: int) -> Learner:
     if config.num_learners and config.seed is not None:
         seed_globals(derive_seed(config.seed, "learner process", rank))
     learner = learner_class(config=config, blueprints=blueprints, rank=rank)
@@ -35,9 +33,7 @@ def listen(learner: Learner, node_address: Callable[[], str]) -> tuple[str, int]
 
 
 def join(learner: Learner, node_address: Callable[[], str], address: tuple[str, int], rank: int) -> None:
-    learner.peers.join(
-        node_address(), address, rank, learner.config.num_learners, learner.config.learner_timeout_s
-    )
+    learner.peers.join(node_address(), address, rank, learner.config.num_learners, learner.config.learner_timeout_s)
 
 
 def update(
@@ -76,9 +72,7 @@ def publish(learner: Learner, module_ids: Sequence[str], share: Share) -> dict[s
     }
 
 
-def publish_changed(
-    learner: Learner, handles: Mapping[str, WeightsHandle], share: Share
-) -> dict[str, Packed]:
+def publish_changed(learner: Learner, handles: Mapping[str, WeightsHandle], share: Share) -> dict[str, Packed]:
     def differs(module_id: str) -> bool:
         published, own = handles[module_id].load(), learner.module[module_id].state_dict()
         return any(not torch.equal(value, own[name].cpu()) for name, value in published.items())
@@ -86,9 +80,7 @@ def publish_changed(
     return publish(learner, list(filter(differs, handles)), share)
 
 
-def add_module(
-    learner: Learner, module_id: str, blueprint: Blueprint, config: Settings, weights: Any
-) -> None:
+def add_module(learner: Learner, module_id: str, blueprint: Blueprint, config: Settings, weights: Any) -> None:
     try:
         learner.add_module(module_id, blueprint, config)
         if weights is not None:

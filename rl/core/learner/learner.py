@@ -43,9 +43,7 @@ class Learner:
     standardized_columns: Sequence[str] = ()
 
     def __init__(self, *, config: Settings, blueprints: Mapping[str, Blueprint], rank: int = 0) -> None:
-        refuse_unknown_hooks(
-            type(self), Learner, lambda name: name.startswith(_FOREIGN_HOOKS) or name in _OWN_HOOKS
-        )
+        refuse_unknown_hooks(type(self), Learner, lambda name: name.startswith(_FOREIGN_HOOKS) or name in _OWN_HOOKS)
         self.config, self._blueprints = config, blueprints
         self.device = torch.device("cuda" if config.num_gpus_per_learner else "cpu")
         if config.num_gpus_per_learner and not torch.cuda.is_available():
@@ -104,9 +102,7 @@ class Learner:
         """Have `optimizer` stepped after each of the module's minibatches. Without a rate, it keeps its own."""
         owner = f"optimiser {optimizer_name!r} of module {module_id!r}"
         if optimizer_name in self.optimizers[module_id]:
-            raise ValueError(
-                f"The {owner} is registered twice. Give the second an optimizer_name of its own."
-            )
+            raise ValueError(f"The {owner} is registered twice. Give the second an optimizer_name of its own.")
         factories = schedulers_for(self.module_configs[module_id].lr_schedulers, module_id, optimizer_name)
         managed = ManagedOptimizer(optimizer, lr_or_lr_schedule, factories, owner)
         if not set(map(id, params or ())) <= set(map(id, managed.parameters)):
@@ -114,9 +110,7 @@ class Learner:
         managed.follow_schedule(self.timestep)
         self.optimizers[module_id][optimizer_name] = managed
 
-    def get_optimizer(
-        self, module_id: str = DEFAULT_MODULE_ID, optimizer_name: str = DEFAULT_OPTIMIZER
-    ) -> Any:
+    def get_optimizer(self, module_id: str = DEFAULT_MODULE_ID, optimizer_name: str = DEFAULT_OPTIMIZER) -> Any:
         """The torch optimiser that was registered under these names."""
         require_module("module_id", module_id, self.module)
         known = self.optimizers[module_id]
@@ -136,9 +130,7 @@ class Learner:
         total = {key: int(rows) for key, rows in zip(local, self.peers.sum(*local.values())) if rows}
         self.updated = dict.fromkeys(total, 0)
         counts = {key: self.num_minibatches(self.module_configs[key], rows) for key, rows in total.items()}
-        with threads_for(
-            max((multiply_adds(self.module[key]) * local[key] / counts[key] for key in total), default=0)
-        ):
+        with threads_for(max((multiply_adds(self.module[key]) * local[key] / counts[key] for key in total), default=0)):
             self.before_gradient_based_update(timesteps=timesteps)
             data = {key: self._prepare(key, batches[key]) for key in total}
             # Modules take turns by epoch, so that none is trained far ahead of one that shares its encoder.
@@ -156,9 +148,7 @@ class Learner:
             for name, managed in self.optimizers[key].items():
                 self.metrics.log_value((key, f"{name}_learning_rate"), managed.lr, reduce="item")
 
-    def prepare_batch(
-        self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch
-    ) -> dict[str, np.ndarray]:
+    def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         """New columns that need whole segments, such as advantages. `data` is `batch` on the device."""
         return {}
 
@@ -182,9 +172,7 @@ class Learner:
         if self.is_last_minibatch:
             self.metrics.log_value((module_id, "total_loss"), loss, window=1)
 
-    def compute_loss_for_module(
-        self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar
-    ) -> Tensor:
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         """The mean loss of one minibatch. `fwd_out` is the module's `forward_train(batch)`."""
         raise NotImplementedError(f"{type(self).__name__} must define compute_loss_for_module().")
 
@@ -197,9 +185,7 @@ class Learner:
     def get_state(self) -> dict[str, Any]:
         return {
             "modules": {key: module.get_state() for key, module in self.module.items()},
-            "optimizers": {
-                key: {n: o.get_state() for n, o in own.items()} for key, own in self.optimizers.items()
-            },
+            "optimizers": {key: {n: o.get_state() for n, o in own.items()} for key, own in self.optimizers.items()},
             "timestep": self.timestep,
             "rng": self._rng.bit_generator.state,
         }
@@ -244,9 +230,7 @@ class Learner:
         nothing: list[tuple[Columnar, int]] = [({}, 0)] * count
         module.train()
         try:
-            for index, (minibatch, rows) in enumerate(
-                self.minibatches(config, data, count) if data else nothing
-            ):
+            for index, (minibatch, rows) in enumerate(self.minibatches(config, data, count) if data else nothing):
                 self.is_last_minibatch = last_epoch and index >= min(count, data.units if data else 0) - 1
                 for parameter in parameters:
                     parameter.grad = None
@@ -254,9 +238,7 @@ class Learner:
                     self.accumulate_gradients(module_id, minibatch)
                     self.updated[module_id] = rows
                 self.peers.average_gradients(parameters, rows)
-                norms = [
-                    managed.clip(config.grad_clip, config.grad_clip_by) for managed in optimizers.values()
-                ]
+                norms = [managed.clip(config.grad_clip, config.grad_clip_by) for managed in optimizers.values()]
                 if not math.isfinite(sum(norms)):
                     skipped += 1
                     continue
@@ -281,9 +263,7 @@ def _share_encoder(module_id: str, module: Any, others: Sequence[Any]) -> None:
         return [parameter.shape for parameter in owner.encoder.parameters()]
 
     if not isinstance(getattr(module, "encoder", None), torch.nn.Module):
-        raise ValueError(
-            f"{module_id!r} has a shared_encoder in its model_config, but no attribute `encoder`."
-        )
+        raise ValueError(f"{module_id!r} has a shared_encoder in its model_config, but no attribute `encoder`.")
     if others:
         if shapes(module) != shapes(others[0]):
             raise ValueError(

@@ -56,9 +56,7 @@ class LearnerGroup:
         try:
             if len(self._workers) > 1:
                 address = self._on_first(calls.listen, runtime.node_address)
-                joining = [
-                    w.call(calls.join, runtime.node_address, address, i) for i, w in enumerate(self._workers)
-                ]
+                joining = [w.call(calls.join, runtime.node_address, address, i) for i, w in enumerate(self._workers)]
                 self._results_of(joining, "meet")
             self._modules_changed(list(blueprints))
         except BaseException:
@@ -72,19 +70,13 @@ class LearnerGroup:
         Set it to None (all modules), a list, set or tuple of ids, or a callable `(module_id, batches)`.
         """
         chosen = self.module_filter
-        return (
-            chosen
-            if callable(chosen)
-            else lambda module_id, batches=None: chosen is None or module_id in chosen
-        )
+        return chosen if callable(chosen) else lambda module_id, batches=None: chosen is None or module_id in chosen
 
     @should_module_be_updated_fn.setter
     def should_module_be_updated_fn(self, value: ModuleFilter) -> None:
         self.module_filter = checked_filter("should_module_be_updated_fn", value, self.blueprints)
 
-    def update(
-        self, batches: Mapping[str, Batch], *, timesteps: Mapping[str, int] | None = None
-    ) -> dict[str, Any]:
+    def update(self, batches: Mapping[str, Batch], *, timesteps: Mapping[str, int] | None = None) -> dict[str, Any]:
         """Train the modules that pass the filter, publish their weights, and return their results by id."""
         if not isinstance(batches, Mapping):
             raise TypeError(
@@ -136,13 +128,7 @@ class LearnerGroup:
 
     def get_weights(self, module_ids: Collection[str] | None = None) -> dict[str, dict[str, Tensor]]:
         """A copy of each module's latest published weights."""
-        ids = (
-            [module_ids]
-            if isinstance(module_ids, str)
-            else self.blueprints
-            if module_ids is None
-            else module_ids
-        )
+        ids = [module_ids] if isinstance(module_ids, str) else self.blueprints if module_ids is None else module_ids
         for module_id in ids:
             require_module("module_ids", module_id, self.blueprints)
         return {module_id: self.handles[module_id].load() for module_id in ids}
@@ -167,9 +153,7 @@ class LearnerGroup:
 
     def check_state(self, state: Mapping[str, Any]) -> None:
         """Refuse a state whose weights do not fit the modules of the same ids."""
-        shared = {
-            key: weights for key, weights in state["learner"]["modules"].items() if key in self.blueprints
-        }
+        shared = {key: weights for key, weights in state["learner"]["modules"].items() if key in self.blueprints}
         self._on_first(calls.check_weights, shared)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -188,9 +172,7 @@ class LearnerGroup:
 
     def restore_from_path(self, path: str | os.PathLike[str]) -> None:
         folder = checkpoint.find(path)
-        self.set_state(
-            {**checkpoint.read_state(folder), "module_filter": checkpoint.read_object(folder, "functions")}
-        )
+        self.set_state({**checkpoint.read_state(folder), "module_filter": checkpoint.read_object(folder, "functions")})
 
     def stop(self) -> None:
         """End the learners."""
@@ -224,9 +206,7 @@ class LearnerGroup:
                 merged[path] = sum(value * count for value, count in zip(values, rows) if count) / sum(rows)
             else:
                 merged[path] = values[0]
-            self._results[path] = (
-                merged[path] + self._results.get(path, 0) if reductions[0] == "sum" else merged[path]
-            )
+            self._results[path] = merged[path] + self._results.get(path, 0) if reductions[0] == "sum" else merged[path]
         return merged
 
     def _on_first(self, method: Any, *args: Any) -> Any:
@@ -238,9 +218,7 @@ class LearnerGroup:
     def _results_of(self, futures: Sequence[Future], action: str) -> list[Any]:
         """Take results as they come: a learner whose peer has failed would wait for it until the deadline."""
         if not self._workers:
-            raise ValueError(
-                "This LearnerGroup has been stopped. Build a new one, or restore a checkpoint into one."
-            )
+            raise ValueError("This LearnerGroup has been stopped. Build a new one, or restore a checkpoint into one.")
         timeout = self._config.learner_timeout_s
         deadline, results = time.monotonic() + timeout, {}
         try:

@@ -64,9 +64,7 @@ class DeviceBatch:
         if rng is not None and count > 1:
             order = rng.permutation(units)
             picks = torch.from_numpy(order).to(self._device)
-            columns = tree.tree_map(
-                lambda x: x.index_select(0, picks) if isinstance(x, Tensor) else x[order], columns
-            )
+            columns = tree.tree_map(lambda x: x.index_select(0, picks) if isinstance(x, Tensor) else x[order], columns)
             unit_rows = unit_rows[order]
         index = np.arange(count + 1)
         bounds = index * (units // count) + np.minimum(index, units % count)

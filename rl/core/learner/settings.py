@@ -16,9 +16,7 @@ class Settings:
         raise AttributeError(f"The learner's config has no setting {name!r}.{suggest(name, vars(self))}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(
-            f"The learner's config is read-only. Set {name} on the AlgorithmConfig before build()."
-        )
+        raise AttributeError(f"The learner's config is read-only. Set {name} on the AlgorithmConfig before build().")
 
     def get_config_for_module(self, module_id: str) -> "Settings":
         """These settings with that module's overrides."""

@@ -68,9 +68,7 @@ class GaussianHead(ActionHead):
     def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         actions = logits[:, : self._count]
         if rng is not None:
-            actions = actions + np.exp(logits[:, self._count :]) * rng.standard_normal(
-                actions.shape, np.float32
-            )
+            actions = actions + np.exp(logits[:, self._count :]) * rng.standard_normal(actions.shape, np.float32)
         return actions.reshape(-1, *self.space.shape)
 
     def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
@@ -89,9 +87,7 @@ class ProductHead(ActionHead):
         starts = [0, *itertools.accumulate(part.size for part in parts)]
         self.size, self._spans = starts[-1], [slice(*span) for span in itertools.pairwise(starts)]
         self.log_stds = [start + i for part, start in zip(parts, starts) for i in part.log_stds]
-        self.choices = [
-            slice(at + c.start, at + c.stop) for part, at in zip(parts, starts) for c in part.choices
-        ]
+        self.choices = [slice(at + c.start, at + c.stop) for part, at in zip(parts, starts) for c in part.choices]
 
     def from_logits(self, logits: Tensor) -> Distribution:
         parts = [part.from_logits(logits[..., span]) for part, span in zip(self.parts, self._spans)]
@@ -101,9 +97,7 @@ class ProductHead(ActionHead):
         return self._join([part.draw(logits[:, span], rng) for part, span in zip(self.parts, self._spans)])
 
     def to_env(self, actions: Tree, normalize: bool, clip: bool) -> Tree:
-        return self._join(
-            [part.to_env(own, normalize, clip) for part, own in zip(self.parts, self._split(actions))]
-        )
+        return self._join([part.to_env(own, normalize, clip) for part, own in zip(self.parts, self._split(actions))])
 
     def _split(self, actions: Tree) -> Sequence[Tree]:
         return actions if self._keys is None else [actions[key] for key in self._keys]

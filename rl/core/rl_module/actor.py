@@ -56,9 +56,7 @@ class Actor:
         elif self.blueprint.mask_in_info:
             inputs[Columns.ACTION_MASK] = self.masks_of(infos)
         elif Columns.ACTION_MASK in infos[0]:
-            raise BadEnvData(
-                "The env's info has an action_mask, but had none at reset(). Return one there too."
-            )
+            raise BadEnvData("The env's info has an action_mask, but had none at reset(). Return one there too.")
         if self.connectors:
             first = memory["first"]
             prev_rewards = np.where(first, 0, rewards).astype(np.float32)
@@ -123,9 +121,7 @@ class Actor:
     def _choose_forward(self, inputs: Columnar) -> Columnar:
         module = self.module
         self._dist_cls = (
-            module.get_exploration_action_dist_cls()
-            if self._explore
-            else module.get_inference_action_dist_cls()
+            module.get_exploration_action_dist_cls() if self._explore else module.get_inference_action_dist_cls()
         )
         fast = module.numpy_forward() if isinstance(self._dist_cls, ActionHead) else None
         self._forward = fast or self._torch_forward  # type: ignore[assignment]
@@ -139,9 +135,7 @@ class Actor:
         if Columns.STATE_IN in inputs and Columns.STATE_OUT not in output:
             raise ValueError(f"{name} has an initial state, so its forward pass must return 'state_out'.")
         if self._is_sequence:
-            output = {
-                k: v if k == Columns.STATE_OUT else tree.take(v, np.s_[:, 0]) for k, v in output.items()
-            }
+            output = {k: v if k == Columns.STATE_OUT else tree.take(v, np.s_[:, 0]) for k, v in output.items()}
         if Columns.ACTIONS not in output:
             logits = output.get(Columns.ACTION_DIST_INPUTS)
             if logits is None:

@@ -58,9 +58,7 @@ class DefaultRLModule(RLModule):
         limits = np.full(self.action_head.size, np.inf, np.float32)
         limits[list(self.action_head.log_stds)] = LOG_STD_LIMIT
         self.limits: Tensor | None
-        self.register_buffer(
-            "limits", torch.from_numpy(limits) if limits.min() < np.inf else None, persistent=False
-        )
+        self.register_buffer("limits", torch.from_numpy(limits) if limits.min() < np.inf else None, persistent=False)
 
         size = config.lstm_cell_size if self.lstm else self.encoder.size
         vf_size = self.vf_encoder.size if self.vf_encoder and not self.vf_lstm else size
@@ -69,12 +67,7 @@ class DefaultRLModule(RLModule):
 
     def get_initial_state(self) -> Tree:
         cells = {"": self.lstm, "vf_": self.vf_lstm}
-        return {
-            k + part: np.zeros(cell.hidden_size, np.float32)
-            for k, cell in cells.items()
-            if cell
-            for part in "hc"
-        }
+        return {k + part: np.zeros(cell.hidden_size, np.float32) for k, cell in cells.items() if cell for part in "hc"}
 
     def _forward(self, batch: Columnar, **kwargs: Any) -> Columnar:
         features, state = _trunk(self.encoder, self.lstm, "", batch)
@@ -112,9 +105,7 @@ class DefaultRLModule(RLModule):
         return numpy_twin(self)
 
 
-def _trunk(
-    encoder: Encoder, lstm: nn.LSTM | None, prefix: str, batch: Columnar
-) -> tuple[Tensor, dict[str, Tensor]]:
+def _trunk(encoder: Encoder, lstm: nn.LSTM | None, prefix: str, batch: Columnar) -> tuple[Tensor, dict[str, Tensor]]:
     features = encoder(batch[Columns.OBS])
     if lstm is None:
         return features, {}

@@ -60,9 +60,7 @@ class Categorical(Distribution):
         return (self._probs() * (self._log_probs - other._log_probs)).sum(self._axis)
 
     def _probs(self) -> Tensor:
-        return self._log_probs.softmax(
-            self._axis
-        )  # exp() is slow where it underflows, as for masked actions.
+        return self._log_probs.softmax(self._axis)  # exp() is slow where it underflows, as for masked actions.
 
 
 class DiagGaussian(Distribution):

@@ -30,10 +30,10 @@ class Tanh(nn.Tanh):
     """Uses NumPy's tanh for large CPU tensors: torch's takes up to nine times as long on AMD processors."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.is_cpu and input.dtype == torch.float32 and not torch.compiler.is_compiling():
-            if input.numel() > 8192 and not torch.jit.is_tracing():
-                return _NumpyTanh.apply(input)
-        return input.tanh()
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return input.tanh()
+        worthwhile = input.is_cpu and input.dtype == torch.float32 and input.numel() > 8192
+        return _NumpyTanh.apply(input) if worthwhile else input.tanh()
 
 
 ACTIVATION_LAYERS: dict[str, type[nn.Module]] = {
@@ -54,9 +54,7 @@ def _orthogonal(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:
     return layer
 
 
-def mlp(
-    inputs: int, hiddens: Sequence[int], activation: str, outputs: int = 0, gain: float = 1.0
-) -> nn.Sequential:
+def mlp(inputs: int, hiddens: Sequence[int], activation: str, outputs: int = 0, gain: float = 1.0) -> nn.Sequential:
     """Hidden layers, then a linear one if there are `outputs`, with its initial weights scaled by `gain`."""
     layers: list[nn.Module] = []
     for size in hiddens:
@@ -102,9 +100,7 @@ class Conv(nn.Module):
             pad = (kernel - 1) // 2 * (padding != ["valid"])
             size = (size + 2 * pad - kernel) // stride + 1
             if size.min() < 1:
-                raise ValueError(
-                    f"conv_filters shrink the {sides} planes to nothing. Use fewer or smaller ones."
-                )
+                raise ValueError(f"conv_filters shrink the {sides} planes to nothing. Use fewer or smaller ones.")
             conv = nn.Conv2d(channels, out, *(tuple(pair.tolist()) for pair in (kernel, stride, pad)))
             self.layers.extend([_orthogonal(conv, math.sqrt(2)), ACTIVATION_LAYERS[config.conv_activation]()])
             channels = out

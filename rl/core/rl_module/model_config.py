@@ -52,6 +52,8 @@ def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> De
         require(name, _are_sizes([getattr(config, name)]), "a whole number of at least 1")
     for name in ("channels_first", "vf_share_layers", "free_log_std", "use_lstm", "centralized_critic"):
         require(name, getattr(config, name) in (True, False, None), "True or False")
+    if "lstm_cell_size" in config.changed() and not allow_other_keys:
+        require("use_lstm", config.use_lstm, "True, or drop lstm_cell_size")
     filters = config.conv_filters
     require(
         "conv_filters",
@@ -71,10 +73,6 @@ def _are_sizes(values: Any) -> bool:
 
 
 def _is_filter(layer: Any) -> bool:
-    if (
-        not isinstance(layer, list | tuple)
-        or len(layer) < 3
-        or list(layer[3:]) not in ([], ["same"], ["valid"])
-    ):
+    if not isinstance(layer, list | tuple) or len(layer) < 3 or list(layer[3:]) not in ([], ["same"], ["valid"]):
         return False
     return all(_are_sizes(part) or _are_sizes([part]) for part in layer[:3])

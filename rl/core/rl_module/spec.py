@@ -42,9 +42,7 @@ class RLModuleSpec:
 
     def build(self) -> RLModule:
         if self.observation_space is None or self.action_space is None:
-            raise ValueError(
-                "RLModuleSpec.build() has no env to ask. Set observation_space and action_space."
-            )
+            raise ValueError("RLModuleSpec.build() has no env to ask. Set observation_space and action_space.")
         module_class = self.module_class or DefaultRLModule
         return Blueprint(module_class, self.observation_space, self.action_space, self.options()).build()
 
@@ -72,11 +70,7 @@ class Blueprint:
 
     def build(self, seed: int | None = None) -> RLModule:
         """The module, in eval mode, with its own copies of the connectors."""
-        space = (
-            without_mask(self.observation_space)
-            if has_mask(self.observation_space)
-            else self.observation_space
-        )
+        space = without_mask(self.observation_space) if has_mask(self.observation_space) else self.observation_space
         connectors = copy.deepcopy(list(self.connectors))
         for connector in connectors:
             space = connector.setup(space, self.action_space)

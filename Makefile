@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Tests run on two processes, one thread each, where nothing can leave the machine.
+PYTEST := OMP_NUM_THREADS=1 tools/loopback $(BIN)/pytest -n 2 --dist loadgroup
+
+.PHONY: demo install lint test test-all
+
+demo: install
+	$(BIN)/rl train CartPole-v1 --stop-return 450 --stop-steps 200000
+
+install: .venv/installed
+
+.venv/installed: setup.py constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: install
+	$(PYTEST)
+
+test-all: install
+	$(PYTEST) -m ''

@@ -1,0 +1,93 @@
+"""What is measured. Anything not named here is at RLlib's default, on every side."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Workload:
+    env: str
+    copies: int
+    batch: int
+    minibatch: int | None
+    epochs: int
+    lr: float
+    hiddens: tuple[int, ...]
+    shared: bool
+    target: float  # Times RLlib's rate.
+    algo: str = "PPO"
+    lstm: bool = False
+    vector_env: bool = False
+
+    @property
+    def game(self) -> str | None:
+        return self.env.removeprefix("open_spiel:") if self.env.startswith("open_spiel:") else None
+
+    @property
+    def peers(self) -> list[str]:
+        return ["rllib"] if self.game or self.lstm or self.algo != "PPO" else ["rllib", "sb3"]
+
+    def training(self) -> dict[str, object]:
+        """The keywords of `training()`, which we and RLlib spell alike."""
+        common = {
+            "train_batch_size_per_learner": self.batch,
+            "lr": self.lr,
+            "gamma": 0.99,
+            "num_epochs": self.epochs,
+        }
+        if self.algo == "APPO":
+            return common | {
+                "clip_param": 0.4,
+                "vf_loss_coeff": 0.5,
+                "entropy_coeff": 0.01,
+                "grad_clip": 40.0,
+                "use_kl_loss": False,
+                "circular_buffer_num_batches": 8,
+                "circular_buffer_iterations_per_batch": 2,
+                "target_network_update_freq": 2,
+            }
+        return common | {
+            "minibatch_size": self.minibatch,
+            "lambda_": 1.0,
+            "clip_param": 0.3,
+            "vf_clip_param": 10.0,
+            "vf_loss_coeff": 0.01,
+            "entropy_coeff": 0.0,
+            "use_kl_loss": True,
+            "kl_coeff": 0.2,
+            "kl_target": 0.01,
+            "grad_clip": None,
+        }
+
+    def env_runners(self) -> dict[str, object]:
+        return {
+            "num_env_runners": int(self.algo == "APPO"),
+            "num_envs_per_env_runner": self.copies,
+            "rollout_fragment_length": 50 if self.algo == "APPO" else "auto",
+            **({"gym_env_vectorize_mode": "vector_entry_point"} if self.vector_env else {}),
+        }
+
+    def model(self) -> dict[str, object]:
+        memory = {"use_lstm": True, "lstm_cell_size": 64, "max_seq_len": 16} if self.lstm else {}
+        return {
+            "fcnet_hiddens": list(self.hiddens),
+            "fcnet_activation": "tanh",
+            "vf_share_layers": self.shared,
+            **memory,
+        }
+
+    def multi_agent(self) -> dict[str, object]:
+        return {
+            "policies": {"trained", "frozen"},
+            "policies_to_train": ["trained"],
+            "policy_mapping_fn": lambda agent, episode, **_: "trained" if hash(episode.id_) % 2 == agent else "frozen",
+        }
+
+
+WORKLOADS = {
+    "small": Workload("CartPole-v1", 1, 4000, 128, 6, 3e-4, (32,), True, 8),
+    "wide": Workload("CartPole-v1", 64, 8192, 2048, 4, 1e-3, (64, 64), False, 5, vector_env=True),
+    "big_net": Workload("CartPole-v1", 1, 4000, 128, 30, 5e-5, (256, 256), False, 2),
+    "connect_four": Workload("open_spiel:connect_four", 16, 4096, 512, 4, 3e-4, (128, 128), True, 8),
+    "lstm": Workload("CartPole-v1", 16, 4096, 512, 4, 3e-4, (64,), True, 3, lstm=True),
+    "appo": Workload("CartPole-v1", 32, 1600, None, 1, 5e-4, (64, 64), True, 4, algo="APPO"),
+}

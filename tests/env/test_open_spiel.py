@@ -1,0 +1,84 @@
+import numpy as np
+import pyspiel
+import pytest
+
+import rl
+from tests.helpers import all_finite, small
+
+KINDS = {
+    "chance and repeated turns": "pig(winscore=10)",
+    "simultaneous": "goofspiel(num_cards=4)",
+    "three players, hidden cards": "kuhn_poker(players=3)",
+    "rewards on the way": "2048",
+    "extra turns": "dots_and_boxes",
+}
+
+
+@pytest.mark.parametrize("game", KINDS.values(), ids=KINDS)
+def test_each_players_rows_add_up_to_the_games_returns(build, game):
+    returns = {}
+
+    def note(*, episode, env, env_index, **kwargs):
+        returns[episode.id_] = env.envs[env_index].position.returns()
+
+    algo = build(small(f"open_spiel:{game}", batch_mode="complete_episodes").callbacks(on_episode_end=note))
+    (batch,) = algo.env_runner_group.sample(100).values()
+    assert batch.terminated.all() and batch["action_mask"][np.arange(len(batch)), batch["actions"]].all()
+    expected = [returns[episode][agent] for episode, agent in zip(batch.episode_ids, batch.agent_ids)]
+    assert np.add.reduceat(batch["rewards"], batch.offsets[:-1]).tolist() == expected and any(expected)
+
+
+def test_a_player_sees_its_own_card_and_not_the_others_and_deals_are_fair():
+    env, views, deals = rl.OpenSpielEnv("kuhn_poker"), {}, []
+    for seed in range(600):
+        obs, _ = env.reset(seed=seed)
+        deals.append(tuple(env.position.history()))
+        views.setdefault(deals[-1][0], set()).add((obs[0]["observation"].tobytes(), env.describe_for(0)))
+        assert list(obs) == [0]
+    assert [len(own) for own in views.values()] == [1, 1, 1] and len(set.union(*views.values())) == 3
+    assert all(70 < deals.count(deal) < 130 for deal in set(deals))
+
+
+def test_parameters_use_openspiels_syntax_and_egocentric_adds_the_seat():
+    env = rl.OpenSpielEnv("connect_four(rows=5,columns=6)", egocentric=True)
+    first, second = env.reset()[0][0]["observation"], env.step({0: 2})[0][1]["observation"]
+    assert first.shape == (4, 5, 6) and (first[3] == 0).all() and (second[3] == 1).all()
+    third = env.step({1: 4})[0][0]["observation"]
+    assert second[:2, 0, 2].tolist() == third[:2, 0, 4].tolist()  # The other's stone is in the same plane for both.
+
+
+@pytest.mark.parametrize(
+    ("game", "message"),
+    [
+        ("conect_four", "Did you mean 'connect_four'"),
+        ("connect_four(row=5)", "cannot load"),
+        ("mfg_garnet", "mean-field"),
+    ],
+)
+def test_a_game_that_cannot_be_played_is_refused_with_the_reason(game, message):
+    with pytest.raises(ValueError, match=message):
+        rl.OpenSpielEnv(game)
+
+
+def test_an_illegal_move_is_an_error():
+    env = rl.OpenSpielEnv("tic_tac_toe")
+    env.reset()
+    env.step({0: 4})
+    with pytest.raises(ValueError, match="legal moves are"):
+        env.step({1: 4})
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("game", pyspiel.registered_names())
+def test_every_game_trains_or_is_refused_with_the_reason(build, game):
+    try:
+        rl.OpenSpielEnv(game)
+    except ValueError as error:
+        reasons = [reason for reason in ("mean-field", "as text only", "cannot load") if reason in str(error)]
+        assert reasons
+        print("refused:", reasons[0])
+        return
+    algo = build(small(f"open_spiel:{game}", env_config={"egocentric": True}, train_batch_size_per_learner=256))
+    (losses,) = algo.train()["learners"].values()
+    assert losses["num_non_finite_gradients_skipped"] == 0 and all_finite(algo.get_weights())
+    print("trained")

@@ -1,0 +1,99 @@
+"""Runs the README's and the docs' snippets and commands, and holds the references to the code."""
+
+import dataclasses
+import io
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rl
+from rl.cli.main import main
+from tests.helpers import ALGORITHMS, small
+from tools import settings_page
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Long runs are cut short, and the rest of each command is as written.
+SHORTER = {
+    r"--stop-seconds \d+": "--stop-seconds 1",
+    r"--stop-steps \d+": "--stop-steps 4000",
+    r"--stop-return \d+": "--stop-return 30",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.stem
+    )
+
+
+@pages_with("python")
+def test_snippets_run(page, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
+    assert subprocess.run([sys.executable, "page.py"], cwd=tmp_path, timeout=280).returncode == 0
+
+
+@pages_with("sh")
+def test_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks(page, "sh")).splitlines():
+        for long, short in SHORTER.items():
+            line = re.sub(long, short, line)
+        program, *args = shlex.split(line, comments=True)
+        if program == "make":  # Run for real, it would install and test again.
+            recipe = subprocess.run(
+                ["make", "--dry-run", *args], cwd=ROOT, capture_output=True, text=True, check=True
+            ).stdout
+            program, *args = shlex.split(recipe.splitlines()[-1].replace(".venv/bin/", ""))
+            if args[0] != "train":
+                assert "pytest" in args
+                continue
+        if program == "rl":
+            monkeypatch.setattr(sys, "stdin", io.StringIO("0\n"))
+            assert main(args) == 0, line
+        else:
+            assert args[0] == "-m" and program == "python", line
+            assert subprocess.run([sys.executable, *args, "--help"], cwd=ROOT, timeout=60).returncode == 0, line
+
+
+def test_a_benchmark_runs():
+    command = [sys.executable, "-m", "benchmarks", "wide", "--no-peers", "--rounds=1", "--seconds=0"]
+    name, side, rate, _, steps = (
+        subprocess.check_output(command, cwd=ROOT, text=True, timeout=120).splitlines()[-1].split()
+    )
+    assert (name, side, steps) == ("wide", "rl", "16,384") and int(rate.replace(",", "")) > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            assert anchor in [
+                title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            ]
+
+
+def test_the_settings_page_is_current():
+    assert settings_page.PAGE.read_text(encoding="utf-8") == settings_page.render(), "Run python -m tools.settings_page"
+
+
+def test_every_model_option_is_documented():
+    text = (ROOT / "docs/models.md").read_text()
+    assert [field.name for field in dataclasses.fields(rl.DefaultModelConfig) if f"`{field.name}`" not in text] == []
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_every_result_key_is_documented(build, algo):
+    result = build(small("open_spiel:tic_tac_toe", algo).self_play()).train()
+    keys = [*result, *result["env_runners"], *result["learners"]["main"], *result["league"]]
+    assert [key for key in keys if not re.search(f"`{key}[`/]", (ROOT / "docs/results.md").read_text())] == []

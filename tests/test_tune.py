@@ -1,0 +1,77 @@
+"""What the two Tune examples do not show."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from ray import tune
+from ray.tune.search.variant_generator import generate_variants
+
+import rl
+from tests.helpers import small
+
+SWEEP = """
+import json, sys, time
+import rl
+from ray import tune
+from tests.helpers import Counter, small
+
+folder, resume = sys.argv[1], len(sys.argv) > 2
+
+def watch(*, algorithm, result, **kwargs):
+    result["code"] = type(algorithm).__module__, "ray.rllib" in sys.modules
+    result["score"] = {"nested": -abs(algorithm.iteration - 3)}
+    with open(f"{folder}/iterations", "a") as file:
+        print(algorithm.iteration, file=file)
+    while algorithm.iteration == 5 and not __import__("os").path.exists(f"{folder}/go"):
+        time.sleep(0.1)
+
+config = small("registered", num_env_runners=tune.grid_search([1])).callbacks(on_train_result=watch)
+rl.register_env("registered", Counter)
+trainable = rl.tune.trainable(config)
+keep = tune.CheckpointConfig(checkpoint_frequency=1, num_to_keep=1, checkpoint_score_attribute="score/nested")
+run = tune.RunConfig(name="sweep", storage_path=folder, stop={"num_env_steps_sampled_lifetime": 7 * 64}, checkpoint_config=keep, verbose=0)
+tuner = tune.Tuner.restore(f"{folder}/sweep", trainable, param_space=config) if resume else tune.Tuner(trainable, param_space=config, run_config=run)
+(result,) = tuner.fit()
+with rl.Algorithm.from_checkpoint(result.get_best_checkpoint("score/nested", "max").path, num_env_runners=0) as best:
+    print(json.dumps([result.metrics["training_iteration"], result.metrics["code"], best.iteration]))
+"""
+
+
+def test_a_killed_sweep_goes_on_from_its_checkpoint_and_ranks_by_a_nested_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0.1")
+    monkeypatch.setenv("TUNE_RESULT_BUFFER_LENGTH", "0")
+    command, log = [sys.executable, "-c", SWEEP, str(tmp_path)], tmp_path / "iterations"
+    first, deadline = psutil.Popen(command), time.monotonic() + 120
+    try:
+        while not (log.exists() and "5" in log.read_text()):
+            assert first.poll() is None and time.monotonic() < deadline, "The sweep never reached iteration 5."
+            time.sleep(0.2)
+        time.sleep(2)  # Tune writes its own state in the background.
+    finally:
+        for process in [first, *first.children(recursive=True)] if first.poll() is None else []:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    (tmp_path / "go").touch()
+    done = subprocess.run([*command, "resume"], capture_output=True, text=True, timeout=150)
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert json.loads(done.stdout.splitlines()[-1]) == [7, ["rl.algorithms.ppo.ppo", False], 3]
+    iterations = log.read_text().split()
+    assert iterations[:5] == list("12345") and iterations[5] in "45" and iterations[-1] == "7"
+
+
+def test_search_spaces_are_found_anywhere_in_the_config():
+    spec = rl.RLModuleSpec(model_config=rl.DefaultModelConfig(fcnet_hiddens=[tune.grid_search([4, 6])]))
+    config = small(rl_module_spec=rl.MultiRLModuleSpec({"m": spec}), lr=[[0, tune.uniform(0.1, 0.2)], [9, 0]])
+    with pytest.raises(ValueError, match="lr"):
+        config.build()
+    sizes = []
+    for _, variant in generate_variants(config.to_dict()):
+        with config.copy().update_from_dict(variant).build() as algo:
+            sizes.append(algo.get_module("m").encoder.size)
+            assert 0.1 <= algo.config.lr[0][1] <= 0.2
+    assert sizes == [4, 6]
