@@ -2,8 +2,8 @@
 
 import argparse
 
+import pettingzoo
 import torch
-from pettingzoo.classic import rps_v2, tictactoe_v3
 
 import rl
 
@@ -38,9 +38,9 @@ parser.add_argument("--as-test", action="store_true", help="fail unless it beats
 args = parser.parse_args()
 
 # Moving first, random play gets 0.3 against random play. Against rock, the most that 15 rounds pay is 15.
-won = (
-    train(tictactoe_v3.env, "player_1", rl.RandomRLModule, 0.8),
-    train(rps_v2.parallel_env, "player_0", AlwaysRock, 13),
-)
+won = [
+    train(lambda: pettingzoo.make("aec", "classic/tictactoe_v3"), "player_1", rl.RandomRLModule, 0.8),
+    train(lambda: pettingzoo.make("parallel", "classic/rps_v2"), "player_0", AlwaysRock, 13),
+]
 if args.as_test:
     assert all(won)

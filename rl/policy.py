@@ -65,7 +65,7 @@ def trained_module(learner_group_state: Mapping[str, Any]) -> str:
     """The one module that a checkpoint can be taken to mean."""
     learner = learner_group_state["learner"]
     stepped = [key for key, own in learner["optimizers"].items() if any(o["position"] for o in own.values())]
-    for candidates in (list(learner["modules"]), learner_group_state.get("module_filter") or (), stepped):
+    for candidates in (list(learner["modules"]), learner_group_state.get("module_filter") or [], stepped):
         if len(candidates) == 1:
             return str(candidates[0])
     raise ValueError(f"The checkpoint has the modules {', '.join(learner['modules'])}. Choose one with module_id.")

@@ -15,7 +15,7 @@ import rl
 from tests.helpers import small
 
 SWEEP = """
-import json, sys, time
+import json, os, sys, time
 import rl
 from ray import tune
 from tests.helpers import Counter, small
@@ -27,15 +27,19 @@ def watch(*, algorithm, result, **kwargs):
     result["score"] = {"nested": -abs(algorithm.iteration - 3)}
     with open(f"{folder}/iterations", "a") as file:
         print(algorithm.iteration, file=file)
-    while algorithm.iteration == 5 and not __import__("os").path.exists(f"{folder}/go"):
+    while algorithm.iteration == 5 and not os.path.exists(f"{folder}/go"):
         time.sleep(0.1)
 
 config = small("registered", num_env_runners=tune.grid_search([1])).callbacks(on_train_result=watch)
 rl.register_env("registered", Counter)
 trainable = rl.tune.trainable(config)
 keep = tune.CheckpointConfig(checkpoint_frequency=1, num_to_keep=1, checkpoint_score_attribute="score/nested")
-run = tune.RunConfig(name="sweep", storage_path=folder, stop={"num_env_steps_sampled_lifetime": 7 * 64}, checkpoint_config=keep, verbose=0)
-tuner = tune.Tuner.restore(f"{folder}/sweep", trainable, param_space=config) if resume else tune.Tuner(trainable, param_space=config, run_config=run)
+stop = {"num_env_steps_sampled_lifetime": 7 * 64}
+run = tune.RunConfig(name="sweep", storage_path=folder, stop=stop, checkpoint_config=keep, verbose=0)
+if resume:
+    tuner = tune.Tuner.restore(f"{folder}/sweep", trainable, param_space=config)
+else:
+    tuner = tune.Tuner(trainable, param_space=config, run_config=run)
 (result,) = tuner.fit()
 with rl.Algorithm.from_checkpoint(result.get_best_checkpoint("score/nested", "max").path, num_env_runners=0) as best:
     print(json.dumps([result.metrics["training_iteration"], result.metrics["code"], best.iteration]))

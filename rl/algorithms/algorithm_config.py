@@ -58,7 +58,9 @@ class AlgorithmConfig(CommonSettings):
 
     def learners(self, **settings: Any) -> Self:
         """Where updates run. As in RLlib, `learner_class` and `learner_config_dict` may be given here too."""
-        moved = {name: settings.pop(name) for name in ("learner_class", "learner_config_dict") if name in settings}
+        moved: dict[str, Any] = {
+            name: settings.pop(name) for name in ("learner_class", "learner_config_dict") if name in settings
+        }
         return self._set("training", moved)._set("learners", settings)
 
     def training(self, **settings: Any) -> Self:

@@ -72,7 +72,7 @@ class League:
         if (measured and win_rate >= (config.snapshot_win_rate or 0)) or (
             self._iterations_since_snapshot >= (config.snapshot_interval or np.inf)
         ):
-            self._snapshot()
+            self.take_snapshot()
         self._roster.remap(self._matchmaker())
 
         players, games = [*self.opponents, MAIN], self.points + self.points.T
@@ -112,7 +112,8 @@ class League:
             self.points[self.opponents.index(opponent), -1] += 1 - score
             self._recent.append(score)
 
-    def _snapshot(self) -> None:
+    def take_snapshot(self) -> None:
+        """Add a frozen copy of `main`. The next `update` lets it play."""
         learners = self._roster.learners
         self._snapshots += 1
         name, blueprint = f"{MAIN}_v{self._snapshots}", learners.blueprints[MAIN]

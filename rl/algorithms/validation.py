@@ -41,12 +41,12 @@ def validate(config: AlgorithmConfig) -> None:
             raise ValueError(
                 f"callbacks({name}=...) needs a hook's name and a function.{suggest(name, HOOKS, 'Hooks')}"
             )
-    if config.minibatch_size and config.minibatch_size > config.train_batch_size_per_learner:
-        if config.minibatch_size != config.declared_settings()["minibatch_size"].default:
-            raise ValueError(
-                f"minibatch_size={config.minibatch_size} is more than train_batch_size_per_learner="
-                f"{config.train_batch_size_per_learner}. Lower the one or raise the other."
-            )
+    chose_minibatch = config.minibatch_size not in (None, config.declared_settings()["minibatch_size"].default)
+    if chose_minibatch and config["minibatch_size"] > config.train_batch_size_per_learner:
+        raise ValueError(
+            f"minibatch_size={config.minibatch_size} is more than train_batch_size_per_learner="
+            f"{config.train_batch_size_per_learner}. Lower the one or raise the other."
+        )
     if config.evaluation_parallel_to_training and not config.evaluation_num_env_runners:
         raise ValueError("evaluation_parallel_to_training needs another process. Set evaluation_num_env_runners=1.")
     if config.num_gpus_per_env_runner and not config.num_env_runners:

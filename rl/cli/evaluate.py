@@ -83,5 +83,6 @@ def _returns(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     }
     interval = "" if margin is None else f"95% confidence interval {mean - margin:.1f} to {mean + margin:.1f}; "
     return report, (
-        f"return {mean:.1f} over {len(returns)} episodes ({interval}lowest {min(returns):.1f}, highest {max(returns):.1f})"
+        f"return {mean:.1f} over {len(returns)} episodes "
+        f"({interval}lowest {min(returns):.1f}, highest {max(returns):.1f})"
     )

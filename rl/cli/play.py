@@ -94,9 +94,8 @@ def _watch(args: argparse.Namespace, policy: Policy) -> None:
             frames: list[Any] = []
             for episode in range(args.episodes):
                 record = (lambda: frames.append(env.render())) if video else None
-                print(
-                    f"episode {episode + 1}: return {play_episode(env, policy, derive_seed(args.seed, episode), record):.1f}"
-                )
+                total = play_episode(env, policy, derive_seed(args.seed, episode), record)
+                print(f"episode {episode + 1}: return {total:.1f}")
             if video:
                 _write_video(video, frames, env.metadata.get("render_fps", 30))
     except (gym.error.DependencyNotInstalled, ImportError) as error:

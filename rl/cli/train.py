@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> int:
         apply_override(config, override)
     if config.use_league and args.stop_return is not None:
         raise ValueError(
-            "--stop-return means nothing in self-play, where one side's win is the other's loss. Use --stop-seconds or --stop-steps."
+            "--stop-return means nothing in self-play, where one side's win is the other's loss. "
+            "Use --stop-seconds or --stop-steps."
         )
     name = config.algo_class.__name__
     path = choose_folder(args.out, args.env, name)
@@ -47,9 +48,8 @@ def run(args: argparse.Namespace) -> int:
 
     figure, value = headline(result)
     reached = "no finished episode" if math.isnan(value) else f"{figure} {value:.1f}"
-    print(
-        f"{reason}: {reached} after {result['num_env_steps_sampled_lifetime']:,} steps and {result['time_total_s']:.1f} s."
-    )
+    steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
+    print(f"{reason}: {reached} after {steps:,} steps and {seconds:.1f} s.")
     print(f"  checkpoint   {checkpoint}\n  results      {path / RESULTS}")
     print(
         f"  curves       tensorboard --logdir {shlex.quote(str(path))}\n  evaluate     rl eval {shlex.quote(str(path))}"

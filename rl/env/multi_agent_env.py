@@ -1,12 +1,12 @@
 """The interface of envs with several agents."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-AgentID = Hashable
+AgentID = Any  # Anything hashable.
 PerAgent = dict[Any, Any]
 
 

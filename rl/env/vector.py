@@ -52,7 +52,8 @@ class EnvList:
         return self.restart(list(range(self.num_envs)), seeds)
 
     def step(self, actions: Tree, paused: set[int]) -> Step:
-        obs, rewards, ended, infos = self._obs, [0.0] * self.num_envs, {}, [{}] * self.num_envs
+        obs, rewards, ended = self._obs, [0.0] * self.num_envs, {}
+        infos: list[dict[str, Any]] = [{}] * self.num_envs
         for i, action in enumerate(tree.unstack(actions)):
             if i not in paused:
                 obs[i], rewards[i], terminated, truncated, infos[i] = self.envs[i].step(action)
@@ -119,10 +120,10 @@ class GymVector:
         split: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for key, values in infos.items():
             if not (key.startswith("_") and key[1:] in infos):
-                values = self._per_env(values) if isinstance(values, dict) else values
-                per_env = np.ndim(values) > 0 if not isinstance(values, list) else True
+                each: Any = self._per_env(values) if isinstance(values, dict) else values
+                is_per_env = isinstance(each, list | tuple) or np.ndim(each) > 0
                 for i in np.flatnonzero(infos.get(f"_{key}", np.ones(self.num_envs))):
-                    split[i][key] = values[i] if per_env else values
+                    split[i][key] = each[i] if is_per_env else each
         return split
 
 

@@ -79,8 +79,9 @@ class EnvRunnerGroup:
         """Change the mapping and the modules. A new module and its weights arrive in one call."""
         self.mapping_fn = mapping_fn
         for module_id in removed:
-            for by_module in (self._blueprints, self._weights, *self._unsent.values()):
-                by_module.pop(module_id, None)
+            del self._blueprints[module_id]
+            for handles in (self._weights, *self._unsent.values()):
+                handles.pop(module_id, None)
         self._blueprints |= added or {}
         self._weights |= {handle.key: handle for handle in weights}
         for member in self._pool.members:
@@ -108,16 +109,16 @@ class EnvRunnerGroup:
         if not isinstance(lag, int):  # Enough that each remote runner has its next fragment queued.
             lag = max(2, math.ceil(2 * self._remote / count)) if self._remote else 0
         self._pool.advance(block=False)
-        for place in range(len(self._requests), count * (lag + 1)):
-            self._start("sample", sizes[place % count], due=self._batches + place // count)
+        for place, member in zip(range(len(self._requests), count * (lag + 1)), self._pool.least_busy()):
+            self._start(member, "sample", sizes[place % count], due=self._batches + place // count)
         return self._gather(count)
 
     def start_evaluation(self, num_episodes: int) -> None:
         """Have the runners play exactly `num_episodes`. Remote ones do so in the background."""
         self.recent_episodes.clear()
         self._pool.advance(block=False)
-        for share in _shares(num_episodes, len(self._pool.members)):
-            self._start("evaluate", share, due=self._batches)
+        for share, member in zip(_shares(num_episodes, len(self._pool.members)), self._pool.least_busy()):
+            self._start(member, "evaluate", share, due=self._batches)
 
     def finish_evaluation(self) -> None:
         self._gather(len(self._requests))
@@ -167,8 +168,7 @@ class EnvRunnerGroup:
         """Close each env, and end the runners."""
         self._pool.close()
 
-    def _start(self, method: str, size: int, due: int) -> None:
-        member = self._pool.least_busy()
+    def _start(self, member: Member, method: str, size: int, due: int) -> None:
         call = self._call(member, method, size, what=f"{method} {size} {_UNITS[method]}", sampling=True)
         self._requests.append(_Request(method, size, due, call, self._batches))
         self._fragments["started"] += 1
@@ -179,14 +179,15 @@ class EnvRunnerGroup:
             for lost in [request for request in self._requests if request.call.lost]:
                 self._requests.remove(lost)
                 self._fragments["dropped"] += 1
-                self._start(lost.method, lost.size, lost.due)
+                self._start(next(self._pool.least_busy()), lost.method, lost.size, lost.due)
             ready = sorted((r for r in self._requests if r.call.done), key=lambda request: request.due)
             if len(ready) >= count and all(r.call.done for r in self._requests if r.due <= self._batches):
                 break
             self._pool.advance()
         samples = Samples()
+        taken = set(ready[:count])
+        self._requests = [request for request in self._requests if request not in taken]
         for request in ready[:count]:
-            self._requests.remove(request)
             self._deliver(request.call.value, samples, lag=self._batches - request.started)
         self._batches += 1
         return samples

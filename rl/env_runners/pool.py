@@ -1,9 +1,11 @@
 """Env runners that are replaced when they die, raise or get stuck."""
 
+import heapq
+import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -52,6 +54,7 @@ class Member:
     busy_since: float = 0.0
     restarts: int = 0
     restarting: bool = False
+    last_turn: int = 0
     failures_in_a_row: int = 0
 
 
@@ -64,7 +67,7 @@ class RunnerPool:
         self._runtime, self._runner, self._config, self._equip = runtime, runner, config, equip
         indices = range(1, config.num_env_runners + 1) if config.num_env_runners else [0]
         self.members = [Member(index, self._spawn(index, 0)) for index in indices]
-        self._turns = list(self.members)
+        self._turns = itertools.count(1)
         self.recovers = False  # A failure while building is the user's to see at once.
 
     def call(self, member: Member, method: Any, *args: Any, what: str, sampling: bool = False) -> Call:
@@ -73,26 +76,32 @@ class RunnerPool:
         member.calls.append(Call(member.worker.call(method, *args), what, sampling))
         return member.calls[-1]
 
-    def least_busy(self) -> Member:
-        """The runner with the least sampling ahead of it. Ties go round, and a restarting one comes last."""
-        member = min(self._turns, key=lambda m: (m.restarting, sum(call.sampling for call in m.calls)))
-        self._turns.remove(member)
-        self._turns.append(member)
-        return member
+    def least_busy(self) -> Iterator[Member]:
+        """For one request after another, the runner with the least sampling ahead of it.
+
+        Ties go to whoever has waited longest for work, and a restarting runner comes last.
+        """
+        queue = [(m.restarting, sum(call.sampling for call in m.calls), m.last_turn, m.index, m) for m in self.members]
+        heapq.heapify(queue)
+        while True:
+            restarting, load, _, index, member = queue[0]
+            member.last_turn = next(self._turns)
+            heapq.heapreplace(queue, (restarting, load + 1, member.last_turn, index, member))
+            yield member
 
     def advance(self, block: bool = True) -> None:
         """Settle the calls that have ended or are overdue. With `block`, first wait for one."""
         while busy := [member for member in self.members if member.calls]:
             patience = min(map(self._time_left, busy)) if block else 0
-            ready = self._runtime.wait([member.calls[0].future for member in busy], max(patience, 0))
+            ready = set(self._runtime.wait([member.calls[0].future for member in busy], max(patience, 0)))
             for member in busy:
                 if member.calls[0].future in ready:
                     self._settle(member)
                 elif self._time_left(member) <= 0:
                     call = member.calls[0]
                     limit = getattr(self._config, call.timeout_setting)
-                    message = f"It did not {call.what} within {call.timeout_setting}={limit:g}; raise that if the env is slow."
-                    self._fail(member, TimeoutError(f"{self._name(member)} is stuck. {message}"))
+                    message = f"It did not {call.what} within {call.timeout_setting}={limit:g}"
+                    self._fail(member, TimeoutError(f"{message}. If the env is just slow, raise that."))
             if not ready:
                 return
             block = False

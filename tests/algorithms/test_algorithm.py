@@ -75,11 +75,13 @@ def test_a_run_repeats_bit_for_bit_in_a_new_process_and_imports_no_ray():
 import hashlib, sys
 from tests.helpers import two_poles
 for seed in (0, 1):
-    config = two_poles(seed=seed, minibatch_size=16).multi_agent(policy_mapping_fn=lambda a, e: "ab"[(hash(e.id_) + a) % 2])
+    config = two_poles(seed=seed, minibatch_size=16)
+    config.multi_agent(policy_mapping_fn=lambda agent, episode: "ab"[(hash(episode.id_) + agent) % 2])
     with config.build() as algo:
         for _ in range(3):
             algo.train()
-        print(hashlib.sha1(b"".join(w.numpy().tobytes() for m in algo.get_weights().values() for w in m.values())).hexdigest())
+        weights = [weight.numpy().tobytes() for module in algo.get_weights().values() for weight in module.values()]
+        print(hashlib.sha1(b"".join(weights)).hexdigest())
 assert not {"ray", "pyspiel", "transformers"} & set(sys.modules)
 """
     first, second = in_new_process(code), in_new_process(code)

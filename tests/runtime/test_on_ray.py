@@ -87,7 +87,7 @@ def test_a_dead_learner_ends_the_run_and_its_checkpoint_opens_without_ray(one_an
     two.save_to_path(tmp_path)
     weights = two.get_weights()
     os.kill(two.foreach_learner(lambda learner: os.getpid())[1], 9)
-    with pytest.raises((WorkerDied, RuntimeError), match="learner"):
+    with pytest.raises(WorkerDied, match="A learner died"):
         two.update({"a": random_batch(40)})
     one.restore_from_path(tmp_path)
     assert same(one.get_weights(), weights)

@@ -20,6 +20,7 @@ from rl.metrics import nest
 from rl.runtime import Future, Resources, Runtime, WorkerDied
 from rl.weights import Packed, WeightsHandle, WeightStore
 
+PEER_GRACE_S = 5.0
 ModuleFilter = None | Collection[str] | Callable[[str, Any], bool]
 
 
@@ -70,7 +71,7 @@ class LearnerGroup:
         Set it to None (all modules), a list, set or tuple of ids, or a callable `(module_id, batches)`.
         """
         chosen = self.module_filter
-        return chosen if callable(chosen) else lambda module_id, batches=None: chosen is None or module_id in chosen
+        return chosen if callable(chosen) else lambda module_id, batches: chosen is None or module_id in chosen
 
     @should_module_be_updated_fn.setter
     def should_module_be_updated_fn(self, value: ModuleFilter) -> None:
@@ -201,7 +202,7 @@ class LearnerGroup:
         for path in {path: None for report in reports for path in report}:
             reductions, values, rows = zip(*[report[path] for report in reports if path in report])
             if reductions[0] in ("sum", "lifetime_sum", "min", "max"):
-                merged[path] = {"min": min, "max": max}.get(reductions[0], sum)(values)  # type: ignore[operator]
+                merged[path] = {"min": min, "max": max}.get(reductions[0], sum)(values)
             elif reductions[0] in ("mean", "ema") and len(values) > 1 and sum(rows):
                 merged[path] = sum(value * count for value, count in zip(values, rows) if count) / sum(rows)
             else:
@@ -221,21 +222,24 @@ class LearnerGroup:
             raise ValueError("This LearnerGroup has been stopped. Build a new one, or restore a checkpoint into one.")
         timeout = self._config.learner_timeout_s
         deadline, results = time.monotonic() + timeout, {}
-        try:
-            while pending := [future for future in futures if future not in results]:
-                ready = self._runtime.wait(pending, max(0, deadline - time.monotonic()))
-                if not ready:
-                    raise TimeoutError(
-                        f"Learner {futures.index(pending[0])} did not {action} within learner_timeout_s={timeout:g}. "
-                        "Raise that if updates are meant to take so long."
-                    )
-                for future in ready:
+        errors: list[Exception] = []
+        while pending := [future for future in futures if future not in results]:
+            ready = self._runtime.wait(pending, max(0, deadline - time.monotonic()))
+            if not ready:
+                self.stop()  # They are stuck, or wait for a peer that has failed.
+                late = f"Learner {futures.index(pending[0])} did not {action} within learner_timeout_s={timeout:g}."
+                raise errors[0] if errors else TimeoutError(f"{late} Raise that if it is meant to take so long.")
+            for future in ready:
+                try:
                     results[future] = future.result(timeout, f"learner {futures.index(future)} to {action}")
-        except WorkerDied as error:
-            self.stop()
-            raise WorkerDied(
-                f"A learner died, so the run cannot go on. Resume from the last checkpoint. {error}"
-            ) from None
+                except WorkerDied as error:
+                    self.stop()
+                    raise WorkerDied(f"A learner died. Resume from the last checkpoint. {error}") from None
+                except Exception as error:  # It may only be the echo of a peer's death, so hear the others out.
+                    results[future], deadline = None, min(deadline, time.monotonic() + PEER_GRACE_S)
+                    errors.append(error)
+        if errors:
+            raise errors[0]
         return [results[future] for future in futures]
 
 

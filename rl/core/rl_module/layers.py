@@ -22,7 +22,7 @@ class _NumpyTanh(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
         return torch.ops.aten.tanh_backward.default(grad, ctx.saved_tensors[0])
 
 
@@ -101,7 +101,7 @@ class Conv(nn.Module):
             size = (size + 2 * pad - kernel) // stride + 1
             if size.min() < 1:
                 raise ValueError(f"conv_filters shrink the {sides} planes to nothing. Use fewer or smaller ones.")
-            conv = nn.Conv2d(channels, out, *(tuple(pair.tolist()) for pair in (kernel, stride, pad)))
+            conv = nn.Conv2d(channels, out, kernel.tolist(), stride.tolist(), pad.tolist())
             self.layers.extend([_orthogonal(conv, math.sqrt(2)), ACTIVATION_LAYERS[config.conv_activation]()])
             channels = out
         self.size = int(channels * size.prod())
