@@ -53,7 +53,7 @@ class ShownOnce(Guess):
 class OnlyRewardsTell(Guess):
     """Nothing is observed, and every pull pays if it is right. Only the first need be a guess."""
 
-    steps = 10
+    steps, scale = 10, 10.0
 
     def observe(self):
         return np.float32([0])
@@ -93,7 +93,7 @@ FEATURES = {
 
 def score(env, settings):
     config = rl.AlgorithmConfig(args.algo).environment(env).evaluation(evaluation_duration=400).debugging(seed=0)
-    config.training(train_batch_size_per_learner=512, lr=3e-3).update_from_dict(settings)
+    config.training(train_batch_size_per_learner=512, lr=5e-3, gamma=0.5).update_from_dict(settings)
     with config.build() as algo:
         for _ in range(10):
             algo.train()

@@ -19,7 +19,7 @@ NOT_REACHED = 1
 
 
 def run(args: argparse.Namespace) -> int:
-    config = default_config(args.algo, args.env).debugging(seed=args.seed)
+    config = default_config(args.algo, args.env, args.stop_steps).debugging(seed=args.seed)
     for override in args.set:
         apply_override(config, override)
     if config.use_league and args.stop_return is not None:

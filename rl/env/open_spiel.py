@@ -31,14 +31,14 @@ class OpenSpielEnv(MultiAgentEnv):
         if kind.dynamics == GameType.Dynamics.MEAN_FIELD:
             raise ValueError(f"{game} is a mean-field game, which has a population in place of players.")
         self.possible_agents = list(range(game.num_players()))
-        self._pays_on_the_way = kind.reward_model == GameType.RewardModel.REWARDS
+        self.pays_on_the_way = kind.reward_model == GameType.RewardModel.REWARDS
         self.hides_nothing = (kind.information, kind.dynamics) == (
             GameType.Information.PERFECT_INFORMATION,
             GameType.Dynamics.SEQUENTIAL,
         )
         self._num_actions = game.num_distinct_actions()
         self._read, shape = _tensor_reader(game)
-        self._seats = None
+        self.board_shape, self._seats = shape, None
         if egocentric:
             seats = np.eye(game.num_players(), dtype=np.float32)[:, 1:]
             self._seats = np.multiply.outer(seats, np.ones(shape[1:], np.float32))
@@ -72,7 +72,7 @@ class OpenSpielEnv(MultiAgentEnv):
         else:
             self.position.apply_action(action_dict[player])
         obs, rewards = self._advance(), {}
-        if self._pays_on_the_way or not obs:
+        if self.pays_on_the_way or not obs:
             # Differences of returns include what was paid at chance nodes.
             returns = self.position.returns()
             rewards = {player: now - before for player, (now, before) in enumerate(zip(returns, self._paid))}

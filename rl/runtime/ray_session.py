@@ -52,6 +52,8 @@ def _start_embedded(cpus: float) -> None:
     # Ray's processes bind 127.0.0.1 when clustering is off. They read that from the environment;
     # this process read it when it imported ray.
     environment = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    # At Ray's usual low priority, any other busy program starves the workers until their deadlines pass.
+    environment["RAY_worker_niceness"] = os.environ.get("RAY_worker_niceness", "0")  # noqa: SIM112
     with (
         mock.patch.dict(os.environ, environment),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False, create=True),

@@ -123,7 +123,8 @@ def test_runners_a_learner_and_evaluation_on_ray(build, tmp_path, monkeypatch):
     assert set(algo.evaluate()["env_runners"]["module_episode_returns_mean"]) == {"a", "c"}
     weights = algo.get_weights()
     assert same(on_runners(algo) + on_runners(algo, algo.eval_env_runner_group), [weights] * 4)
-    assert 100 < weights["a"]["connectors.0.count"] < 150
+    rows = sum(result["learners"]["a"]["num_module_steps_trained"] for result in results)
+    assert rows <= weights["a"]["connectors.0.count"] <= rows * 1.2  # Final observations make no row.
 
     with pytest.raises(ZeroDivisionError):
         algo.env_runner_group.foreach_env_runner(lambda runner: 1 / 0)
