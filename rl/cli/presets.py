@@ -3,9 +3,9 @@
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.env.registry import OPEN_SPIEL_PREFIX
 
-BOARD_WINDOW = 4
+BOARD_WINDOW, LONGEST_OPENING = 4, 10
 # The env steps over which a game's learning rate and entropy bonus fall, unless --stop-steps gives the number.
-DEFAULT_HORIZON = 16_000_000
+DEFAULT_HORIZON = 12_000_000
 
 
 def default_config(algo: str, env: str, stop_steps: int | None) -> AlgorithmConfig:
@@ -20,7 +20,9 @@ def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
 
     env = OpenSpielEnv(name)
     if len(env.possible_agents) > 1:
-        config.environment(env_config={"egocentric": True})
+        opening = min(env.game.max_game_length() // 2, LONGEST_OPENING) * env.hides_nothing
+        config.environment(env_config={"egocentric": True, "random_opening": opening})
+        config.evaluation(evaluation_config={"env_config": {"egocentric": True}})
         config.self_play(self_play_ratio=0.9, snapshot_win_rate=None, snapshot_interval=40, max_league_size=20)
 
     # One wide, unpadded convolution learns a board game sooner than deep padded ones, at a third of their cost.
@@ -41,7 +43,7 @@ def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
             vf_loss_coeff=2.0,
             use_kl_loss=False,
             lr=[[0, 2.5e-3], [horizon, 1e-4]],
-            entropy_coeff=[[0, 0.2], [horizon, 0.08]],
+            entropy_coeff=[[0, 0.15], [horizon, 0.06]],
         )
     else:
         config.training(train_batch_size_per_learner=1024).reporting(min_sample_timesteps_per_iteration=8192)

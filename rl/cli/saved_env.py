@@ -1,14 +1,15 @@
-"""The env that a checkpoint was trained on."""
+"""The env that a checkpoint is evaluated on."""
 
 from typing import Any
 
+from rl.algorithms.assembly import evaluation_config
 from rl.algorithms.saving import load_config
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.registry import EnvContext, make_env
 
 
 def saved_env(checkpoint: str, **options: Any) -> Any:
-    config = load_config(checkpoint)
+    config = evaluation_config(load_config(checkpoint))
     return make_env(config.env, EnvContext({**config.env_config, **options}))
 
 

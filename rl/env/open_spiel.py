@@ -21,12 +21,16 @@ class OpenSpielEnv(MultiAgentEnv):
     A player observes `{"observation": ..., "action_mask": ...}`. With imperfect information, the observation
     is its own information state where the game has one. `egocentric=True` suits one network in several
     seats: it adds the player's number, and turns on the game's `egocentric_obs_tensor` if it has one.
+    `random_opening=n` starts each episode after 0 to n random moves, so that self-play meets more positions.
     """
 
-    def __init__(self, game: Any, *, egocentric: bool = False) -> None:
+    def __init__(self, game: Any, *, egocentric: bool = False, random_opening: int = 0) -> None:
         game = load_game(game) if isinstance(game, str) else game
         if egocentric and EGOCENTRIC in game.get_parameters() and EGOCENTRIC not in str(game):
             game = pyspiel.load_game(game.get_type().short_name, {**game.get_parameters(), EGOCENTRIC: True})
+        if not isinstance(random_opening, int) or random_opening < 0:
+            raise ValueError(f"random_opening is {random_opening!r}. Give a number of moves, or 0 for none.")
+        self._random_opening = random_opening
         self.game, kind = game, game.get_type()
         if kind.dynamics == GameType.Dynamics.MEAN_FIELD:
             raise ValueError(f"{game} is a mean-field game, which has a population in place of players.")
@@ -53,10 +57,16 @@ class OpenSpielEnv(MultiAgentEnv):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[PerAgent, PerAgent]:
         super().reset(seed=seed)
-        self._paid = [0.0] * len(self.possible_agents)
-        for _ in range(1000):  # A deal can decide a game before anyone moves.
-            self.position = self.game.new_initial_state()
-            if obs := self._advance():
+        for _ in range(1000):  # A deal or an opening can decide a game before anyone moves.
+            self.position, self._paid = self.game.new_initial_state(), [0.0] * len(self.possible_agents)
+            obs = self._advance()
+            for _ in range(self._random_opening and self.np_random.integers(self._random_opening + 1)):
+                if obs:
+                    draw = self.np_random.random
+                    obs = self.step({player: legal[int(draw() * len(legal))] for player, legal in self._legal.items()})[
+                        0
+                    ]
+            if obs:
                 return obs, {}
         raise BadEnvData(f"{self.game} ends before any player moves.")
 

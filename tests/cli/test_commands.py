@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rl
 from rl.cli.main import main
 from rl.cli.overrides import parse_value
+from rl.cli.saved_env import saved_env
 
 QUICK = [
     "--seed",
@@ -150,6 +151,7 @@ def test_ctrl_c_on_a_terminal_saves_and_exits_cleanly(tmp_path):
 
 def test_a_game_is_self_play_with_ratings_and_a_win_matrix_in_tensorboard(game):
     assert results(game)[-1]["league"]["players"][:2] == ["random", "main_v1"]
+    assert saved_env(game).reset(seed=0)[0][0]["action_mask"].all()  # Random openings are for training alone.
     tags = EventAccumulator(str(game)).Reload().Tags()
     assert "league/elo/main" in tags["scalars"] and tags["images"] == ["league/win_matrix"]
 

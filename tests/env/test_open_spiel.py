@@ -60,6 +60,14 @@ def test_a_game_that_cannot_be_played_is_refused_with_the_reason(game, message):
         rl.OpenSpielEnv(game)
 
 
+def test_a_random_opening_has_any_length_up_to_its_limit_and_never_ends_the_game():
+    env, lengths = rl.OpenSpielEnv("tic_tac_toe", random_opening=7), set()
+    for seed in range(200):
+        assert list(env.reset(seed=seed)[0]) == [env.position.current_player()]
+        lengths.add(len(env.position.history()))
+    assert lengths == set(range(8))
+
+
 def test_an_illegal_move_is_an_error():
     env = rl.OpenSpielEnv("tic_tac_toe")
     env.reset()
