@@ -44,9 +44,6 @@ def checksum(weights: dict[str, Tensor]) -> list[int]:
     return [int(tensor.view(torch.int32).sum()) for tensor in weights.values()]
 
 
-Reader = None
-
-
 class Peer:
     """The other process."""
 

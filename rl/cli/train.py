@@ -14,6 +14,7 @@ from rl.cli.overrides import apply_override
 from rl.cli.presets import default_config
 from rl.cli.progress import headline, progress
 from rl.cli.run_folder import RESULTS, RunFolder, choose_folder
+from rl.env.registry import resolve
 
 NOT_REACHED = 1
 
@@ -27,14 +28,14 @@ def run(args: argparse.Namespace) -> int:
             "--stop-return means nothing in self-play, where one side's win is the other's loss. "
             "Use --stop-seconds or --stop-steps."
         )
-    name = config.algo_class.__name__
+    name, goal = config.algo_class.__name__, args.stop_return
+    if (goal, args.stop_steps, args.stop_seconds) == (None, None, None):
+        goal = getattr(resolve(config.env), "reward_threshold", None)
     path = choose_folder(args.out, args.env, name)
 
     with config.build() as algorithm, closing(RunFolder(path)) as folder, _stop_requests() as interrupted:
-        print(
-            f"Training {name} on {args.env}{' by self-play' * config.use_league}. Ctrl-C saves and stops.",
-            flush=True,
-        )
+        how = " by self-play" if config.use_league else "" if goal is None else f" to a return of {goal:g}"
+        print(f"Training {name} on {args.env}{how}. Ctrl-C saves and stops.", flush=True)
         with progress() as show:
             while True:
                 result = algorithm.train()
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
                 show(result)
                 if args.checkpoint_every and algorithm.iteration % args.checkpoint_every == 0:
                     folder.save(algorithm)
-                if reason := _reason_to_stop(args, result) or (interrupted.is_set() and "Interrupted"):
+                if reason := _reason_to_stop(args, goal, result) or (interrupted.is_set() and "Interrupted"):
                     break
         checkpoint = folder.save(algorithm)
 
@@ -60,9 +61,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _reason_to_stop(args: argparse.Namespace, result: dict[str, Any]) -> str | None:
+def _reason_to_stop(args: argparse.Namespace, goal: float | None, result: dict[str, Any]) -> str | None:
     limits = [
-        ("Reached the target", args.stop_return, result["env_runners"]["episode_return_mean"]),
+        ("Reached the target", goal, result["env_runners"]["episode_return_mean"]),
         ("Reached the step limit", args.stop_steps, result["num_env_steps_sampled_lifetime"]),
         ("Reached the time limit", args.stop_seconds, result["time_total_s"]),
     ]

@@ -100,13 +100,13 @@ class EnvRunnerGroup:
 
     def sample(self, num_timesteps: int) -> Samples:
         """A batch of `num_timesteps` env steps, rounded up to whole fragments if their length is set."""
-        if isinstance(self._fragment_length, int):
+        if not isinstance(self._fragment_length, str):
             size = self._fragment_length * self._num_envs
             sizes = [size] * math.ceil(num_timesteps / size)
         else:
             sizes = _shares(num_timesteps, len(self._pool.members))
         count, lag = len(sizes), self._max_lag
-        if not isinstance(lag, int):  # Enough that each remote runner has its next fragment queued.
+        if isinstance(lag, str):  # Enough that each remote runner has its next fragment queued.
             lag = max(2, math.ceil(2 * self._remote / count)) if self._remote else 0
         self._pool.advance(block=False)
         for place, member in zip(range(len(self._requests), count * (lag + 1)), self._pool.least_busy()):
@@ -148,7 +148,10 @@ class EnvRunnerGroup:
         }
 
     def get_state(self) -> dict[str, Any]:
-        episodes = [tuple(episode) for episode in self.recent_episodes]
+        def named(by_agent: dict[Any, Any]) -> dict[str, Any]:  # An agent id can be any object.
+            return {str(agent): value for agent, value in by_agent.items()}
+
+        episodes = [(e.total, e.length, named(e.returns), named(e.modules)) for e in self.recent_episodes]
         return {
             "env_steps": self.env_steps_lifetime,
             "episodes": episodes,

@@ -1,6 +1,7 @@
 """Workers as Ray actors around the same classes, in a placement group."""
 
 import contextlib
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,31 +76,33 @@ class RayRuntime:
 
     def __init__(self, workers: Sequence[Resources], timeout: float = 10.0) -> None:
         ray_session.connect(sum(worker.cpus for worker in workers))
-        self._group = ray.util.get_current_placement_group()
+        self._open, self._group = True, ray.util.get_current_placement_group()
         bundles = [bundle(worker) for worker in workers]
         # A trial's group is the trial's own place, followed by its workers'.
         self._owns_group = self._group is None or self._group.bundle_specs[1:] != bundles
         self._free: dict[Resources, list[int]] = {}
         for index, worker in enumerate(workers, 0 if self._owns_group else 1):
             self._free.setdefault(worker, []).append(index)
-        if self._owns_group:
-            self._group = placement_group(bundles, strategy="PACK")
-            if not self._group.wait(timeout):
-                message = _shortfall(workers)
-                self.close()
-                raise ValueError(message)
+        if not self._owns_group:
+            return
+        self._group = placement_group(bundles, strategy="PACK")
+        if self._group.wait(timeout):
+            return
+        self._release_group()
+        if not ray_session.is_embedded() or any(worker.gpus for worker in workers):
+            message = _shortfall(workers)
+            self.close()
+            raise ValueError(message)
+        # An embedded Ray cannot declare more CPUs once it runs, and they are only nominal.
+        warnings.warn("Other runs hold the embedded Ray's CPUs, so this one shares their cores.", stacklevel=2)
 
     def spawn(self, factory: Callable[[], Any], resources: Resources) -> RayWorker:
         index = self._free[resources].pop(0)
-        actor = (
-            ray.remote(_Host)
-            .options(
-                num_cpus=resources.cpus,
-                num_gpus=resources.gpus,
-                scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
-            )
-            .remote()
-        )
+        place: dict[str, Any] = {"num_cpus": 0}
+        if self._group:
+            strategy = PlacementGroupSchedulingStrategy(self._group, index)
+            place = {"num_cpus": resources.cpus, "num_gpus": resources.gpus, "scheduling_strategy": strategy}
+        actor = ray.remote(_Host).options(**place).remote()
         actor.build.remote(factory)
         return RayWorker(actor, lambda: self._free[resources].append(index))
 
@@ -118,11 +121,15 @@ class RayRuntime:
         return str(ray.util.get_node_ip_address())
 
     def close(self) -> None:
-        if self._group is not None:
-            if self._owns_group and ray.is_initialized():
-                remove_placement_group(self._group)
-            self._group = None
+        if self._open:
+            self._open = False
+            self._release_group()
             ray_session.disconnect()
+
+    def _release_group(self) -> None:
+        if self._group and self._owns_group and ray.is_initialized():
+            remove_placement_group(self._group)
+        self._group = None
 
 
 def bundle(worker: Resources) -> dict[str, float]:
@@ -144,14 +151,9 @@ def _shortfall(workers: Sequence[Resources]) -> str:
     )
     total, free = ray.cluster_resources(), ray.available_resources()
     there = " and ".join(f"{total.get(k, 0):g} {k} ({free.get(k, 0):g} free)" for k in ("CPU", "GPU"))
-    cure = (
-        "This Ray is embedded and was sized for the first algorithm built; stop that one first, or call "
-        "ray.init(num_cpus=...) yourself."
-        if ray_session.is_embedded() and not any(worker.gpus for worker in workers)
-        else "On a cluster that is still growing, raise fault_tolerance(placement_timeout_s=...)."
-    )
     return (
         f"Ray has no room for this run's workers. Asked for: {asked}. "
         f"The cluster has {there}, and each worker must fit on one node. "
-        f"Lower num_env_runners, num_learners or their CPUs and GPUs. {cure}"
+        f"Lower num_env_runners, num_learners or their CPUs and GPUs. "
+        "On a cluster that is still growing, raise fault_tolerance(placement_timeout_s=...)."
     )

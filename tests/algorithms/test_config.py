@@ -1,6 +1,7 @@
 import pickle
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import rl
@@ -89,6 +90,13 @@ def test_an_env_is_a_class_a_factory_or_a_name(build, env):
     if "Sized-v0" not in gym.registry:
         gym.register("Sized-v0", Sized)
     assert build(small(env, env_config={"length": 4})).train()["env_runners"]["episode_len_mean"] == 4
+
+
+def test_numpy_integers_mean_what_pythons_do(build):
+    model = {"fcnet_hiddens": [np.int64(5)]}
+    algo = build(small(rollout_fragment_length=np.int64(50), max_lag=np.int64(1), model_config=model))
+    result = algo.train()["env_runners"]
+    assert (result["num_env_steps_sampled"], result["num_fragments"]["in_flight"]) == (100, 1)
 
 
 def test_overrides_reach_their_module_alone(build):

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import gymnasium as gym
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -12,6 +13,7 @@ import rl
 from rl.cli.main import main
 from rl.cli.overrides import parse_value
 from rl.cli.saved_env import saved_env
+from tests.helpers import Counter
 
 QUICK = [
     "--seed",
@@ -97,6 +99,12 @@ def test_a_mistake_is_one_line_and_leaves_no_folder(tmp_path, capsys, args, word
     assert run("train", *args, "--out", tmp_path / "run", "--stop-steps", 1) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line and not (tmp_path / "run").exists()
+
+
+def test_without_a_limit_it_stops_at_the_envs_own_threshold(tmp_path, capsys):
+    gym.register("Easy-v0", Counter, reward_threshold=3)
+    assert run("train", "Easy-v0", "--out", tmp_path, *QUICK) == 0
+    assert "Reached the target: return 3.0 after 128 steps" in capsys.readouterr().out
 
 
 def test_a_folder_that_holds_a_run_is_left_alone(pole, capsys):

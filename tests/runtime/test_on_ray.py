@@ -212,8 +212,13 @@ def test_samples_lost_with_their_runner_are_counted_and_the_rest_is_trained(buil
 
 
 def test_a_request_that_cannot_fit_says_what_was_asked_and_what_there_is():
-    with pytest.raises(
-        ValueError, match=r"2 × learner with 1 CPU and 0 GPU; 500 × env runner.*The cluster has \d+ CPU"
-    ):
-        small(num_env_runners=500, num_learners=2, placement_timeout_s=1).build()
+    asked = r"2 × learner with 1 CPU and 0 GPU; 3 × env runner with 1 CPU and 99 GPU.*The cluster has \d+ CPU"
+    with pytest.raises(ValueError, match=asked):
+        small(num_env_runners=3, num_gpus_per_env_runner=99, num_learners=2, placement_timeout_s=1).build()
     assert ray.is_initialized()
+
+
+def test_a_later_run_is_not_locked_out_of_the_embedded_ray(build):
+    with pytest.warns(UserWarning, match="shares their cores"):
+        algo = build(small(num_env_runners=1, num_cpus_per_env_runner=os.cpu_count() + 7, placement_timeout_s=1))
+    assert algo.train()["num_env_steps_sampled_lifetime"] == 64

@@ -71,7 +71,13 @@ class LearnerGroup:
         Set it to None (all modules), a list, set or tuple of ids, or a callable `(module_id, batches)`.
         """
         chosen = self.module_filter
-        return chosen if callable(chosen) else lambda module_id, batches: chosen is None or module_id in chosen
+        if callable(chosen):
+            return chosen
+
+        def is_listed(module_id: str, batches: Any = None) -> bool:
+            return chosen is None or module_id in chosen
+
+        return is_listed
 
     @should_module_be_updated_fn.setter
     def should_module_be_updated_fn(self, value: ModuleFilter) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from rl.errors import suggest
 
 ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu", "swish", "linear")
@@ -69,7 +71,9 @@ def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> De
 
 
 def _are_sizes(values: Any) -> bool:
-    return isinstance(values, list | tuple) and all(isinstance(value, int) and value > 0 for value in values)
+    return isinstance(values, list | tuple) and all(
+        isinstance(value, int | np.integer) and value > 0 for value in values
+    )
 
 
 def _is_filter(layer: Any) -> bool:
