@@ -24,8 +24,9 @@ Terms = dict[str, tuple[Tensor, float]]
 
 class ActorCriticConfig(AlgorithmConfig):
     vf_loss_coeff: float = training(1.0, number(), "The weight of the value loss.")
+    # Until a first reward is found, advantages are noise; without the bonus the policy drifts and stops exploring.
     entropy_coeff: Schedule = training(
-        0.0, SCHEDULE, "The weight of the entropy bonus, or its schedule over env steps."
+        0.01, SCHEDULE, "The weight of the entropy bonus, or its schedule over env steps."
     )
 
 

@@ -70,7 +70,6 @@ class IMPALAConfig(ActorCriticConfig):
     min_sample_timesteps_per_iteration = 4096
     grad_clip = 40.0
     vf_loss_coeff = 0.5
-    entropy_coeff = 0.01
     vtrace_clip_rho_threshold: float = training(1.0, POSITIVE, "The cap on importance weights in the value targets.")
     vtrace_clip_pg_rho_threshold: float = training(1.0, POSITIVE, "The cap on importance weights in the advantages.")
 
