@@ -4,6 +4,7 @@ Run `python -m benchmarks.weights`. The ways alternate within one run, and the m
 Each way first runs `WARM_UP` untimed rounds, so that the timed ones include evicting an old version.
 """
 
+import argparse
 import statistics
 import tempfile
 import time
@@ -103,6 +104,7 @@ def measure(folder: str) -> dict[str, list[float]]:
 
 def main() -> None:
     """Print each way's time and its ratios to the torch state dict and to the plain copy."""
+    argparse.ArgumentParser(prog="python -m benchmarks.weights", description=__doc__).parse_args()
     ray_session.connect()
     try:
         with tempfile.TemporaryDirectory() as folder:

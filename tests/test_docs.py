@@ -22,6 +22,7 @@ SHORTER = {
     r"--stop-seconds \d+": "--stop-seconds 1",
     r"--stop-steps \d+": "--stop-steps 4000",
     r"--stop-return \d+": "--stop-return 30",
+    r"--episodes \d+": "--episodes 4",
 }
 
 

@@ -41,7 +41,10 @@ class OpenSpielEnv(MultiAgentEnv):
             GameType.Dynamics.SEQUENTIAL,
         )
         self._num_actions = game.num_distinct_actions()
-        self._read, shape = _tensor_reader(game)
+        try:
+            self._read, shape = _tensor_reader(game)
+        except pyspiel.SpielError as error:
+            raise ValueError(f"{game} declares a tensor for a network to read, but has none: {error}") from error
         self.board_shape, self._seats = shape, None
         if egocentric:
             seats = np.eye(game.num_players(), dtype=np.float32)[:, 1:]

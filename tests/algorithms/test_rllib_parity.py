@@ -8,7 +8,7 @@ import torch
 from rl.core.learner.minibatches import DeviceBatch
 from rl.data.tensors import to_torch
 from rl.ops.returns import vtrace
-from tests.helpers import MODULE, sharpen, small
+from tests.helpers import MODULE, random_batch, sharpen, small
 
 pytestmark = pytest.mark.xdist_group("rllib")  # Importing it once is slow enough.
 ENVS = ["CartPole-v1", "Pendulum-v1"]
@@ -138,3 +138,44 @@ def test_vtrace_at_episode_ends_and_cuts(length):
     bootstrap = after_cut[ends // length] * ~terminated.ravel()[ends]
     ours = vtrace(log_ratios.ravel(), rewards.ravel(), values.ravel(), ends, bootstrap, 0.9, 1.5, 2.0)
     np.testing.assert_allclose(ours, [part.T.reshape(-1) for part in theirs], atol=1e-5)
+
+
+@pytest.mark.parametrize("algo", ["IMPALA", "APPO"])
+def test_impala_and_appo_losses_and_gradients(algo):
+    from ray.rllib.algorithms.appo import APPOConfig
+    from ray.rllib.algorithms.impala import IMPALAConfig
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    model, env = {"fcnet_hiddens": [8], "vf_share_layers": True}, gym.make("CartPole-v1")
+    loss = {"gamma": 0.9, "vf_loss_coeff": 0.3, "entropy_coeff": 0.02, "vtrace_clip_pg_rho_threshold": 1.2}
+    loss |= {"use_kl_loss": True, "clip_param": 0.1} if algo == "APPO" else {}
+    config = (APPOConfig if algo == "APPO" else IMPALAConfig)().training(**loss).learners(num_learners=0)
+    config.env_runners(rollout_fragment_length=5).rl_module(model_config=DefaultModelConfig(**model))
+    theirs = config.build_learner(env=env)
+    group = small(None, algo, model_config=model, **loss).build_learner_group(env=env)
+    (ours,) = group.foreach_learner(lambda learner: learner)
+    mine, other = ours.module[MODULE], theirs.module[MODULE]
+    parts = [(mine.encoder, other.encoder), (mine.pi, other.pi), (mine.vf, other.vf)]
+    parameters = [both for a, b in parts for both in zip(a.parameters(), b.parameters(), strict=True)]
+
+    generator = torch.Generator().manual_seed(0)
+    for is_target in (True, False):  # Sampler, target network and policy all differ.
+        for parameter, _ in parameters:
+            parameter.data += 0.2 * torch.randn(parameter.shape, generator=generator)
+        copy_weights(parameters)
+        if is_target and algo == "APPO":
+            other.make_target_networks()
+            ours.updated = {MODULE: 0}
+            ours.before_gradient_based_update(timesteps={})
+
+    batch = random_batch(40, segment=5)
+    flags = {"terminateds": np.arange(40) % 5 == 4, "loss_mask": np.ones(40, bool)}
+    columns = to_torch({**batch.columns, **prepared(ours, batch), **flags})
+    losses = []
+    for learner, settings in (ours, ours.module_configs[MODULE]), (theirs, theirs.config):
+        output = learner.module[MODULE].forward_train(columns)
+        losses.append(learner.compute_loss_for_module(module_id=MODULE, config=settings, batch=columns, fwd_out=output))
+        losses[-1].backward()
+    torch.testing.assert_close(*losses, atol=1e-5, rtol=1e-6)
+    for parameter, counterpart in parameters:
+        torch.testing.assert_close(parameter.grad, counterpart.grad, atol=1e-5, rtol=1e-6)

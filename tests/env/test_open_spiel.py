@@ -82,11 +82,13 @@ def test_every_game_trains_or_is_refused_with_the_reason(build, game):
     try:
         rl.OpenSpielEnv(game)
     except ValueError as error:
-        reasons = [reason for reason in ("mean-field", "as text only", "cannot load") if reason in str(error)]
+        reasons = [
+            reason for reason in ("mean-field", "as text only", "but has none", "cannot load") if reason in str(error)
+        ]
         assert reasons
         print("refused:", reasons[0])
         return
-    algo = build(small(f"open_spiel:{game}", env_config={"egocentric": True}, train_batch_size_per_learner=256))
+    algo = build(small(f"open_spiel:{game}", env_config={"egocentric": True}))
     (losses,) = algo.train()["learners"].values()
     assert losses["num_non_finite_gradients_skipped"] == 0 and all_finite(algo.get_weights())
     print("trained")
