@@ -31,6 +31,17 @@ class Fingerprints(rl.Callbacks):
         result["weights"], result["restored"], self.restored = fingerprint(algorithm), self.restored, 0.0
 
 
+class History(tune.Callback):
+    """Each trial's results by iteration. Tune's own files can lose rows when a trial is restored."""
+
+    trials = {}
+
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        rate = result["learners"]["default_policy"]["default_optimizer_learning_rate"]
+        row = {"weights": result["weights"], "restored": result["restored"], "rate": rate, "lr": result["config"]["lr"]}
+        self.trials.setdefault(trial.trial_id, {})[result["training_iteration"]] = row
+
+
 config = (
     rl.PPOConfig()
     .environment("CartPole-v1")
@@ -52,15 +63,16 @@ with tempfile.TemporaryDirectory() as folder:
         tune_config=tune.TuneConfig(
             metric="env_runners/episode_return_mean", mode="max", scheduler=pbt, reuse_actors=True
         ),
-        run_config=tune.RunConfig(storage_path=folder, stop={"training_iteration": 6}, verbose=0),
+        run_config=tune.RunConfig(
+            storage_path=folder, stop={"training_iteration": 6}, callbacks=[History()], verbose=0
+        ),
     ).fit()
-    weak, strong = sorted((result.metrics_dataframe for result in results), key=lambda history: history["config/lr"][0])
 
-RATE = "learners/default_policy/default_optimizer_learning_rate"
-donor, exploited = strong.iloc[3], weak.iloc[4]
-print(f"Donor:     weights {donor['weights']:.6f}, rate {donor[RATE]:.2e}")
-print(f"Exploited: weights {exploited['restored']:.6f}, rate {exploited[RATE]:.2e} (was {weak[RATE][3]:.2e})")
+weak, strong = sorted(History.trials.values(), key=lambda history: history[1]["rate"])
+donor, before, after = strong[4], weak[4], weak[5]
+print(f"Donor:     weights {donor['weights']:.6f}, rate {donor['rate']:.2e}")
+print(f"Exploited: weights {after['restored']:.6f}, rate {after['rate']:.2e} (was {before['rate']:.2e})")
 if args.as_test:
     assert not results.errors
-    assert exploited["restored"] == donor["weights"] != weak["weights"][3]
-    assert exploited[RATE] == exploited["config/lr"] and exploited[RATE] not in (donor[RATE], weak[RATE][3])
+    assert after["restored"] == donor["weights"] != before["weights"]
+    assert after["rate"] == after["lr"] and after["rate"] not in (donor["rate"], before["rate"])

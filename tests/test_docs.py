@@ -51,7 +51,11 @@ def test_commands_run(page, tmp_path, monkeypatch):
         program, *args = shlex.split(line, comments=True)
         if program == "make":  # Run for real, it would install and test again.
             recipe = subprocess.run(
-                ["make", "--dry-run", *args], cwd=ROOT, capture_output=True, text=True, check=True
+                ["make", "--dry-run", "--no-print-directory", *args],
+                cwd=ROOT,
+                capture_output=True,
+                text=True,
+                check=True,
             ).stdout
             program, *args = shlex.split(recipe.splitlines()[-1].replace(".venv/bin/", ""))
             if args[0] != "train":

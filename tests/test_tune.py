@@ -12,7 +12,7 @@ from ray import tune
 from ray.tune.search.variant_generator import generate_variants
 
 import rl
-from tests.helpers import small
+from tests.helpers import Counter, small
 
 SWEEP = """
 import json, os, sys, time
@@ -66,6 +66,11 @@ def test_a_killed_sweep_goes_on_from_its_checkpoint_and_ranks_by_a_nested_key(tm
     assert json.loads(done.stdout.splitlines()[-1]) == [7, ["rl.algorithms.ppo.ppo", False], 3]
     iterations = log.read_text().split()
     assert iterations[:5] == list("12345") and iterations[5] in "45" and iterations[-1] == "7"
+
+
+def test_an_env_registered_with_tune_is_found(build):
+    tune.register_env("known to tune", Counter)
+    assert build(small("known to tune", env_config={"length": 4})).train()["env_runners"]["episode_len_mean"] == 4
 
 
 def test_search_spaces_are_found_anywhere_in_the_config():

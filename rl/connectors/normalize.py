@@ -63,7 +63,7 @@ class MeanStdFilter(_Running):
             self._seen.append(obs)
             if moments.rows == 0:  # Until the first update, this fragment is all there is to go by.
                 if len(self._seen) > 1 and len(self._seen).bit_count() == 1:
-                    self._provisional = Moments.of(np.concatenate(self._seen))
+                    self._provisional = _finite_moments(self._seen) or self._provisional
                 moments = self._provisional
         obs = ((obs - moments.mean) / np.sqrt(moments.variance + 1e-8)).astype(np.float32)
         if self.clip_by_value is None:
@@ -73,7 +73,14 @@ class MeanStdFilter(_Running):
 
     def finish_fragment(self, batch: Batch) -> Moments | None:
         seen, self._seen = self._seen, []
-        return Moments.of(np.concatenate(seen)) if seen else None
+        return _finite_moments(seen) if seen else None
+
+
+def _finite_moments(seen: list[np.ndarray]) -> Moments | None:
+    """A NaN ends its own fragment with an error. It must not live on in the statistics if training does."""
+    rows = np.concatenate(seen)
+    rows = rows[np.isfinite(rows).reshape(len(rows), -1).all(1)]
+    return Moments.of(rows) if len(rows) else None
 
 
 class RewardScaling(_Running):

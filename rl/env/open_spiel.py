@@ -148,7 +148,7 @@ def _tensor_reader(game: Any) -> tuple[Callable[[Any, int], np.ndarray], tuple[i
     if not kind.provides_observation_tensor:
         raise ValueError(f"{game} offers its positions as text only, with no tensor for a network to read.")
     shape = tuple(game.observation_tensor_shape())
-    observer = make_observation(game)  # It writes in place, which is 2.5 times faster than building a list.
+    observer = make_observation(game)  # It writes in place, which is faster than building a list.
     if observer is None or observer.tensor is None or observer.tensor.size != np.prod(shape):
         return lambda position, player: np.float32(position.observation_tensor(player)).reshape(shape), shape
     planes = observer.tensor.reshape(shape)

@@ -70,6 +70,21 @@ def test_statistics_count_each_observation_once_and_stand_still_in_evaluation(bu
     assert same(trained.get_weights(), weights)
 
 
+def test_a_nan_that_was_refused_does_not_reach_the_statistics(build):
+    nans = [np.nan]
+
+    class Once(Counter):
+        def step(self, action):
+            obs, *rest = super().step(action)
+            return obs * (nans.pop() if nans else 1), *rest
+
+    algo = build(small(Once, env_to_module_connector=rl.MeanStdFilter()))
+    with pytest.raises(ValueError, match="returned nan"):
+        algo.train()
+    algo.train()
+    assert 1 < algo.get_weights()[MODULE]["connectors.0.mean"].item() < 2
+
+
 def test_rewards_are_scaled_in_the_batch_and_not_in_the_results(build):
     algo = build(small(Counter, env_to_module_connector=rl.RewardScaling(gamma=0.5), train_batch_size_per_learner=60))
     assert algo.train()["env_runners"]["episode_return_mean"] == 3

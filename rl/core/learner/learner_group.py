@@ -42,6 +42,7 @@ class LearnerGroup:
     ) -> None:
         self._runtime, self._config, self.blueprints = runtime, config, dict(blueprints)
         self.should_module_be_updated_fn = should_module_be_updated_fn
+        self._first_filter = self.module_filter
         self.weight_store = WeightStore(keep=1)
         self.handles: dict[str, WeightsHandle] = {}
         # The env steps that schedules follow. An Algorithm sets it; alone, the group counts what it is given.
@@ -130,8 +131,7 @@ class LearnerGroup:
         del self.blueprints[module_id], self.handles[module_id]
         self.weight_store.delete(module_id)
         self._removed.add(module_id)
-        if isinstance(self.module_filter, list):
-            self.module_filter = [key for key in self.module_filter if key != module_id]
+        self._set_filter(self.module_filter)
 
     def get_weights(self, module_ids: Collection[str] | None = None) -> dict[str, dict[str, Tensor]]:
         """A copy of each module's latest published weights."""
@@ -155,7 +155,11 @@ class LearnerGroup:
 
     def get_state(self) -> dict[str, Any]:
         """Weights, optimisers, schedulers and the filter. A filter that is a callable needs `save_to_path`."""
-        state = {"learner": self._on_first("get_state"), "steps_given": self._steps_given}
+        state = {
+            "learner": self._on_first("get_state"),
+            "steps_given": self._steps_given,
+            "filter_was_set": self.module_filter is not None or self._first_filter is not None,
+        }
         return state if callable(self.module_filter) else {**state, "module_filter": self.module_filter}
 
     def check_state(self, state: Mapping[str, Any]) -> None:
@@ -167,8 +171,8 @@ class LearnerGroup:
         for module_id in state["learner"]["modules"]:
             require_module("The state", module_id, self.blueprints)
         self.check_state(state)
-        if state.get("module_filter") is not None:
-            self.should_module_be_updated_fn = state["module_filter"]
+        if "module_filter" in state:  # A run that never had a filter must not thaw what this config freezes.
+            self._set_filter(state["module_filter"] if state["filter_was_set"] else self._first_filter)
         self._on_each("set_state", state["learner"])
         self._steps_given = state["steps_given"]
         self._modules_changed(list(state["learner"]["modules"]))
@@ -193,6 +197,10 @@ class LearnerGroup:
 
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
+
+    def _set_filter(self, value: ModuleFilter) -> None:
+        """Take a filter that has been checked before, less the modules that are gone."""
+        self.module_filter = [key for key in value if key in self.blueprints] if isinstance(value, list) else value
 
     def _modules_changed(self, module_ids: Sequence[str]) -> None:
         self._trainable = self._on_first(calls.trainable_modules)

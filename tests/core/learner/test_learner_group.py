@@ -91,6 +91,16 @@ def test_the_filter_survives_a_save_and_restore(build, tmp_path, value):
     assert list(other.update({"a": random_batch(5), "b": random_batch(5)})) == ["b"]
 
 
+def test_a_lifted_filter_stays_lifted_and_a_run_without_one_leaves_the_configs(build, tmp_path):
+    build(two_poles()).save(tmp_path / "never")
+    algo = build(two_poles(policies_to_train=["a"]))
+    algo.learner_group.should_module_be_updated_fn = None
+    with rl.Algorithm.from_checkpoint(algo.save(tmp_path / "lifted")) as restored:
+        assert list(restored.train()["learners"]) == ["a", "b"]
+        restored.restore(tmp_path / "never")
+        assert list(restored.train()["learners"]) == ["a"]
+
+
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_only_changed_modules_are_broadcast(build, algo):
     trained = build(two_poles(algo=algo, policies_to_train=["a"]))
