@@ -4,16 +4,32 @@ from setuptools import find_packages, setup
 
 RLLIB = ["ray[rllib]>=2.50"]
 VIDEO = ["imageio[ffmpeg]>=2.31", "pygame-ce>=2.4"]
+LLM = [
+    "fastapi>=0.110",
+    "httpx>=0.27",
+    "jinja2>=3.1",
+    "peft>=0.17",
+    "transformers>=5.0",
+    "uvicorn>=0.30",
+]
+ONNX = ["onnx>=1.16", "onnxruntime>=1.18", "onnxscript>=0.3"]
+MINARI = ["minari[hdf5]>=0.5"]
 DEV = [
+    "box2d",
+    "gymnasium[mujoco]",
     "hypothesis",
     "import-linter",
     "mypy",
+    "openai",
     "pettingzoo",
     "pytest",
     "pytest-timeout",
     "pytest-xdist",
     "ruff",
     "stable-baselines3",
+    "trl",
+    "types-PyYAML",
+    "wandb",
 ]
 
 setup(
@@ -28,9 +44,13 @@ setup(
     install_requires=[
         "cloudpickle>=2.2",
         "gymnasium>=1.1",
+        "libcst>=1.4",
+        "matplotlib>=3.8",
         "numpy>=1.26",
         "open_spiel>=1.5",
         "psutil>=5.9",
+        "pyarrow>=15",
+        "pyyaml>=6",
         "ray[tune]>=2.50",
         "rich>=13",
         "safetensors>=0.4",
@@ -38,6 +58,13 @@ setup(
         "threadpoolctl>=3.1",
         "torch>=2.5",
     ],
-    extras_require={"rllib": RLLIB, "video": VIDEO, "dev": RLLIB + VIDEO + DEV},
+    extras_require={
+        "rllib": RLLIB,
+        "video": VIDEO,
+        "llm": LLM,
+        "onnx": ONNX,
+        "minari": MINARI,
+        "dev": RLLIB + VIDEO + LLM + ONNX + MINARI + DEV,
+    },
     entry_points={"console_scripts": ["rl = rl.cli.main:main"]},
 )

@@ -7,7 +7,6 @@ from ray.tune.search.sample import Domain
 from ray.tune.tune import _Config
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.assembly import remote_workers
 from rl.env.registry import registered_envs, resolve
 from rl.runtime import Resources, ray_session
 from rl.runtime.ray_runtime import bundle, require_room
@@ -60,7 +59,7 @@ def trainable(config: AlgorithmConfig) -> type:
             trial = configured(config)
             trial.validate()
             gpus = 0 if trial.num_learners else trial.num_gpus_per_learner
-            places = [Resources("trial", 1, gpus), *remote_workers(trial)]
+            places = [Resources("trial", 1, gpus), *trial.remote_workers()]
             require_room(places)
             return tune.PlacementGroupFactory([bundle(place) for place in places], strategy="PACK")
 
@@ -78,6 +77,6 @@ def _cpus_per_trial(config: AlgorithmConfig) -> float:
         choices = value.get("grid_search") if isinstance(value, dict) else getattr(value, "categories", None)
         return max(choices) if choices else getattr(value, "upper", value) if isinstance(value, Domain) else value
 
-    sizes = {name: largest(config[name]) for name in config.declared_settings() if "num_" in name}
+    sizes = {name: largest(config[name]) for name in vars(config) if "num_" in name}
     runners = sizes["num_env_runners"] + sizes["evaluation_num_env_runners"]
     return float(1 + runners * sizes["num_cpus_per_env_runner"] + sizes["num_learners"] * sizes["num_cpus_per_learner"])

@@ -19,10 +19,10 @@ from rl.core.rl_module import RLModule, RLModuleSpec
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env.episode import MappingFn
 from rl.env_runners.env_runner import EnvRunner
-from rl.env_runners.env_runner_group import EnvRunnerGroup
+from rl.env_runners.source import ExperienceSource
 from rl.metrics import MetricsLogger, flatten, nest
 from rl.ops.seeding import derive_seed, seed_globals
-from rl.runtime import runtime_for
+from rl.runtime import Runtime, runtime_for
 
 Path = str | os.PathLike[str]
 
@@ -43,7 +43,7 @@ class Algorithm:
         self.config: Any = config.copy(copy_frozen=True)
         self.iteration, self.time_total_s = 0, 0.0
         self.metrics = MetricsLogger()
-        self.eval_env_runner_group: EnvRunnerGroup | None = None
+        self.eval_env_runner_group: ExperienceSource | None = None
         self._stopped = False
         if config.seed is not None:
             seed_globals(derive_seed(config.seed, "driver"))
@@ -56,6 +56,11 @@ class Algorithm:
 
     def setup(self, config: Any) -> None:
         """Called once the runners and learners exist."""
+
+    def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
+        """Where experience comes from. Replace it with any `ExperienceSource`, such as a reader of files."""
+        config = assembly.evaluation_config(self.config) if in_evaluation else self.config
+        return assembly.make_runner_group(config, runtime, in_evaluation)
 
     def training_step(self) -> None:
         """One round of sampling and learning."""
@@ -221,9 +226,9 @@ class Algorithm:
 
     def _assemble(self, config: AlgorithmConfig) -> None:
         specs = module_specs(config)
-        self._runtime = runtime_for(assembly.remote_workers(config), config.placement_timeout_s)
+        self._runtime = runtime_for(config.remote_workers(), config.placement_timeout_s)
         self._exits.callback(self._runtime.close)
-        self.env_runner_group = runners = assembly.make_runner_group(config, self._runtime)
+        self.env_runner_group = runners = self.make_env_runner_group(self._runtime, in_evaluation=False)
         self._exits.callback(runners.stop)
         self.env_description = env = runners.describe(assembly.needs_env_state(config, specs))
         if not env.is_multi_agent and len(specs) > 1:
@@ -242,9 +247,9 @@ class Algorithm:
         if config.evaluation_interval or config.evaluation_num_env_runners:
             self._evaluation_runners()
 
-    def _evaluation_runners(self) -> EnvRunnerGroup:
+    def _evaluation_runners(self) -> ExperienceSource:
         if self.eval_env_runner_group is None:
-            group = assembly.make_runner_group(assembly.evaluation_config(self.config), self._runtime, True)
+            group = self.make_env_runner_group(self._runtime, in_evaluation=True)
             self._exits.callback(group.stop)
             group.describe()
             self._roster.enrol(group, (self.config.evaluation_config or {}).get("policy_mapping_fn"))

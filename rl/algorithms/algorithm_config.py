@@ -8,9 +8,12 @@ from rl.algorithms.registry import algorithm_class
 from rl.algorithms.setting import Setting
 from rl.algorithms.settings import CommonSettings
 from rl.callbacks import HOOKS
+from rl.core.rl_module.default_module import DefaultRLModule
 from rl.core.rl_module.model_config import DefaultModelConfig
+from rl.core.rl_module.rl_module import RLModule
 from rl.core.rl_module.spec import MultiRLModuleSpec, RLModuleSpec
 from rl.errors import suggest
+from rl.runtime import Resources
 
 if TYPE_CHECKING:
     from rl.algorithms.algorithm import Algorithm
@@ -26,6 +29,9 @@ class AlgorithmConfig(CommonSettings):
 
     default_algo: ClassVar[Any] = None
     default_learner_class: ClassVar[type["Learner"] | None] = None
+    default_module_class: ClassVar[type[RLModule]] = DefaultRLModule
+    # Inherited settings that mean nothing to this algorithm. They keep their defaults, and setting one is refused.
+    not_applicable: ClassVar[tuple[str, ...]] = ()
     _frozen = False
 
     def __new__(cls, algo_class: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -33,12 +39,17 @@ class AlgorithmConfig(CommonSettings):
         return super().__new__(chosen)
 
     def __init__(self, algo_class: Any = None) -> None:
-        for name, declared in self.declared_settings().items():
+        for name, declared in self._all_settings().items():
             vars(self)[name] = _copied(declared.default)
         self.algo_class = algo_class or self.default_algo
 
     @classmethod
     def declared_settings(cls) -> dict[str, Setting]:
+        """The settings of this algorithm, by name."""
+        return {name: declared for name, declared in cls._all_settings().items() if name not in cls.not_applicable}
+
+    @classmethod
+    def _all_settings(cls) -> dict[str, Setting]:
         found: dict[str, Setting] = {}
         for base in reversed(cls.__mro__):
             for name, value in vars(base).items():
@@ -125,6 +136,12 @@ class AlgorithmConfig(CommonSettings):
 
         return standalone_learner_group(self.copy(), env, spaces)
 
+    def remote_workers(self) -> list[Resources]:
+        """What each of the workers that this config runs on Ray needs."""
+        from rl.algorithms.assembly import remote_workers
+
+        return remote_workers(self)
+
     def validate(self) -> None:
         """Refuse values that are wrong, alone or together."""
         from rl.algorithms.validation import validate
@@ -143,7 +160,8 @@ class AlgorithmConfig(CommonSettings):
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting by name. Specs become dicts, so that Tune finds search spaces inside them."""
-        return {name: _copied(value, plain=True) for name, value in vars(self).items() if name != "_frozen"}
+        left_out = ("_frozen", *self.not_applicable)
+        return {name: _copied(value, plain=True) for name, value in vars(self).items() if name not in left_out}
 
     def update_from_dict(self, settings: Mapping[str, Any]) -> Self:
         for name, value in settings.items():
@@ -176,6 +194,9 @@ class AlgorithmConfig(CommonSettings):
             )
         if name == "algo_class":
             value = value and algorithm_class(value)
+        elif name in self.not_applicable:
+            if value != self[name]:
+                raise ValueError(self._unknown(name))
         elif name not in vars(self) and type(self).__module__.startswith("rl."):  # Subclasses may add attributes.
             raise ValueError(self._unknown(name))
         elif name == "model_config" and isinstance(value, DefaultModelConfig):
@@ -200,6 +221,8 @@ class AlgorithmConfig(CommonSettings):
         return self
 
     def _unknown(self, name: str, section: str | None = None) -> str:
+        if name in self.not_applicable:
+            return f"{name} does not apply to {type(self).__name__}. Drop it; docs/settings.md lists what does."
         declared = self.declared_settings()
         own = [key for key in declared if declared[key].section == section] + (
             list(HOOKS) if section == "callbacks" else []

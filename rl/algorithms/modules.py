@@ -9,7 +9,7 @@ from torch import nn
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.league import MAIN, RANDOM
 from rl.connectors import Connector
-from rl.core.rl_module import DefaultRLModule, MultiRLModuleSpec, RandomRLModule, RLModule, RLModuleSpec
+from rl.core.rl_module import MultiRLModuleSpec, RandomRLModule, RLModule, RLModuleSpec
 from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env.episode import MappingFn, MultiAgentEpisode
@@ -82,7 +82,7 @@ def blueprint_for(
         return given if given is not None else _space_of(module_id, kind, getattr(env, f"{kind}_spaces"), mapping_fn)
 
     return Blueprint(
-        spec.module_class or DefaultRLModule,
+        spec.module_class or config.default_module_class,
         space("observation"),
         space("action"),
         options,

@@ -9,7 +9,7 @@ from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import RLModule
 from rl.core.rl_module.spec import Blueprint
 from rl.env.episode import MappingFn
-from rl.env_runners.env_runner_group import EnvRunnerGroup
+from rl.env_runners.source import ExperienceSource
 from rl.errors import require_mapping_fn, require_module
 
 KEEP: Any = type("Keep", (), {"__repr__": lambda self: "KEEP"})()  # As a filter, None means all modules.
@@ -22,10 +22,10 @@ class Roster:
         self.configured = dict(learners.blueprints)
         # The config overrides of each module that was added after the start.
         self.added: dict[str, Mapping[str, Any]] = {}
-        self._groups: list[tuple[EnvRunnerGroup, MappingFn | None]] = []
+        self._groups: list[tuple[ExperienceSource, MappingFn | None]] = []
         self._copies: dict[str, tuple[RLModule, int]] = {}
 
-    def enrol(self, group: EnvRunnerGroup, own_mapping_fn: MappingFn | None = None) -> None:
+    def enrol(self, group: ExperienceSource, own_mapping_fn: MappingFn | None = None) -> None:
         """Give a group of runners the modules, now and after each change."""
         self._groups.append((group, own_mapping_fn))
         weights = list(self.learners.handles.values())

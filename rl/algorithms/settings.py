@@ -16,6 +16,7 @@ from rl.algorithms.setting import (
     whole,
 )
 from rl.ops.schedules import Schedule
+from rl.weights.packing import BUCKET_BYTES
 
 MODULE_IDS = s.Kind(
     "a set, list or dict of module ids, which are strings",
@@ -67,6 +68,8 @@ class CommonSettings:
         "CPUs reserved for each learner on Ray.")
     num_gpus_per_learner: float = setting("learners", 0, number(0, 1),
         "Above 0, learners train on CUDA.")
+    bucket_bytes: int = setting("learners", BUCKET_BYTES, whole(1),
+        "Weights leave the learners in pieces of at most this size.")
 
     train_batch_size_per_learner: int = setting("training", 2048, whole(1),
         "Env steps per update and learner.")

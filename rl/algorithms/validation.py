@@ -41,7 +41,7 @@ def validate(config: AlgorithmConfig) -> None:
             raise ValueError(
                 f"callbacks({name}=...) needs a hook's name and a function.{suggest(name, HOOKS, 'Hooks')}"
             )
-    chose_minibatch = config.minibatch_size not in (None, config.declared_settings()["minibatch_size"].default)
+    chose_minibatch = config.minibatch_size not in (None, config._all_settings()["minibatch_size"].default)
     if chose_minibatch and config["minibatch_size"] > config.train_batch_size_per_learner:
         raise ValueError(
             f"minibatch_size={config.minibatch_size} is more than train_batch_size_per_learner="

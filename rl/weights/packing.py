@@ -76,6 +76,26 @@ def pack(
     return Packed(Layout(specs, chunks), buckets)
 
 
+def merge(parts: list[Packed]) -> Packed:
+    """One whole from what each rank has packed, in rank order. No tensor is read."""
+    if len(parts) == 1:
+        return parts[0]
+    specs = parts[0].layout.specs
+    chunks: dict[str, Chunk] = {}
+    buckets: list[Any] = []
+    for rank, part in enumerate(parts):
+        for name, spec in part.layout.specs.items():
+            if specs.get(name) != spec:
+                raise ValueError(
+                    f"state_dict[{name!r}] differs between ranks 0 and {rank} of the mesh: "
+                    f"{specs.get(name)} and {spec}. Pass the same model's state dict on every rank."
+                )
+        for chunk in part.layout.chunks:  # A tensor on a sub-mesh arrives once from each of its copies.
+            chunks.setdefault(chunk.label, chunk._replace(bucket=chunk.bucket + len(buckets)))
+        buckets += part.buckets
+    return Packed(Layout(specs, list(chunks.values())), buckets)
+
+
 def as_bytes(tensor: Tensor) -> Tensor:
     """A flat uint8 view of a contiguous tensor."""
     # A dimension of size 1 may have any stride, which `view` would keep and then refuse.

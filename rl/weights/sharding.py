@@ -15,8 +15,8 @@ from torch.distributed.checkpoint.planner_helpers import create_read_items_for_c
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
-from rl.weights.layout import Chunk, Index, Layout, box
-from rl.weights.packing import Packed, pack
+from rl.weights.layout import Chunk, Index, box
+from rl.weights.packing import Packed, merge, pack
 from rl.weights.transport import Transport
 
 
@@ -55,7 +55,7 @@ def put_sharded(
     parts = _on_every_rank(
         mesh, lambda: transport.hand_over(pack(mine, transport.share, bucket_bytes)), "share its shards"
     )
-    return _on_every_rank(mesh, lambda: commit(_merge(parts)) if first else 0, "learn the new version")[0]
+    return _on_every_rank(mesh, lambda: commit(merge(parts)) if first else 0, "learn the new version")[0]
 
 
 def _local_shards(tensor: DTensor) -> list[ChunkStorageMetadata]:
@@ -87,20 +87,3 @@ def _on_every_rank(mesh: DeviceMesh, step: Callable[[], Any], purpose: str) -> l
         if isinstance(result, Exception):
             raise result
     return results
-
-
-def _merge(parts: list[Packed]) -> Packed:
-    specs = parts[0].layout.specs
-    chunks: dict[str, Chunk] = {}
-    buckets: list[Any] = []
-    for rank, part in enumerate(parts):
-        for name, spec in part.layout.specs.items():
-            if specs.get(name) != spec:
-                raise ValueError(
-                    f"state_dict[{name!r}] differs between ranks 0 and {rank} of the mesh: "
-                    f"{specs.get(name)} and {spec}. Pass the same model's state dict on every rank."
-                )
-        for chunk in part.layout.chunks:  # A tensor on a sub-mesh arrives once from each of its copies.
-            chunks.setdefault(chunk.label, chunk._replace(bucket=chunk.bucket + len(buckets)))
-        buckets += part.buckets
-    return Packed(Layout(specs, list(chunks.values())), buckets)

@@ -34,6 +34,7 @@ def listen(learner: Learner, node_address: Callable[[], str]) -> tuple[str, int]
 
 def join(learner: Learner, node_address: Callable[[], str], address: tuple[str, int], rank: int) -> None:
     learner.peers.join(node_address(), address, rank, learner.config.num_learners, learner.config.learner_timeout_s)
+    learner.after_peers_joined()
 
 
 def update(
@@ -61,23 +62,27 @@ def update(
 
 
 def publish(learner: Learner, module_ids: Sequence[str], share: Share) -> dict[str, Packed]:
-    """On rank 0, copies of these modules' weights, and of any module that shares an encoder with them."""
-    if learner.peers.rank:
-        return {}
+    """Copies of this learner's part of these modules, and of any module that shares an encoder with them."""
     shared = {learner.module[key].model_config.get("shared_encoder") for key in module_ids} - {None}
     return {
-        key: pack(module.state_dict(), share)
+        key: pack(weights, share, learner.config.bucket_bytes)
         for key, module in learner.module.items()
         if key in module_ids or module.model_config.get("shared_encoder") in shared
+        if (weights := learner.weights_to_publish(key)) is not None
     }
 
 
-def publish_changed(learner: Learner, handles: Mapping[str, WeightsHandle], share: Share) -> dict[str, Packed]:
-    def differs(module_id: str) -> bool:
-        published, own = handles[module_id].load(), learner.module[module_id].state_dict()
-        return any(not torch.equal(value, own[name].cpu()) for name, value in published.items())
+def get_state(learner: Learner) -> dict[str, Any] | None:
+    state = learner.get_state()
+    return None if learner.peers.rank else state
 
-    return publish(learner, list(filter(differs, handles)), share)
+
+def changed_modules(learner: Learner, handles: Mapping[str, WeightsHandle]) -> list[str]:
+    def differs(module_id: str) -> bool:
+        published, own = handles[module_id].load(), learner.module[module_id].get_state()
+        return any(not torch.equal(value, own[name]) for name, value in published.items())
+
+    return list(filter(differs, handles))
 
 
 def add_module(learner: Learner, module_id: str, blueprint: Blueprint, config: Settings, weights: Any) -> None:

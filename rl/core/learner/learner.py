@@ -172,6 +172,19 @@ class Learner:
         if self.is_last_minibatch:
             self.metrics.log_value((module_id, "total_loss"), loss, window=1)
 
+    def step_optimizers(self, module_id: str, parameters: Sequence[Tensor], rows: int) -> list[float]:
+        """Average the gradients over the learners, clip them, and step unless one is not finite.
+
+        Returns each optimiser's gradient norm. All learners call it, those with 0 `rows` in this minibatch too.
+        """
+        config, optimizers = self.module_configs[module_id], self.optimizers[module_id].values()
+        self.peers.average_gradients(parameters, rows)
+        norms = [managed.clip(config.grad_clip, config.grad_clip_by) for managed in optimizers]
+        if math.isfinite(sum(norms)):
+            for managed in optimizers:
+                managed.optimizer.step()
+        return norms
+
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         """The mean loss of one minibatch. `fwd_out` is the module's `forward_train(batch)`."""
         raise NotImplementedError(f"{type(self).__name__} must define compute_loss_for_module().")
@@ -182,7 +195,15 @@ class Learner:
     def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         """Called once per update, after the last epoch. `self.updated` lists the modules that were trained."""
 
+    def after_peers_joined(self) -> None:
+        """Called once, after `build`, when there are several learners and they can reach each other."""
+
+    def weights_to_publish(self, module_id: str) -> Mapping[str, Tensor] | None:
+        """This learner's part of a module's next version: all of it on the first, unless the module is sharded."""
+        return None if self.peers.rank else self.module[module_id].state_dict()
+
     def get_state(self) -> dict[str, Any]:
+        """All learners are asked at once, so it may gather from them. The first one's answer counts."""
         return {
             "modules": {key: module.get_state() for key, module in self.module.items()},
             "optimizers": {key: {n: o.get_state() for n, o in own.items()} for key, own in self.optimizers.items()},
@@ -237,13 +258,8 @@ class Learner:
                 if rows:
                     self.accumulate_gradients(module_id, minibatch)
                     self.updated[module_id] = rows
-                self.peers.average_gradients(parameters, rows)
-                norms = [managed.clip(config.grad_clip, config.grad_clip_by) for managed in optimizers.values()]
-                if not math.isfinite(sum(norms)):
-                    skipped += 1
-                    continue
-                for managed in optimizers.values():
-                    managed.optimizer.step()
+                norms = self.step_optimizers(module_id, parameters, rows)
+                skipped += not math.isfinite(sum(norms))
         finally:
             module.eval()
             self.is_last_minibatch = True
@@ -255,7 +271,7 @@ class Learner:
             self.metrics.log_value((module_id, "num_non_finite_gradients_skipped"), skipped, reduce="sum")
 
 
-_OWN_HOOKS = ("prepare_batch", "minibatches", "accumulate_gradients", "compute_loss_for_module")
+_OWN_HOOKS = ("prepare_batch", "minibatches", "accumulate_gradients", "step_optimizers", "compute_loss_for_module")
 
 
 def _share_encoder(module_id: str, module: Any, others: Sequence[Any]) -> None:

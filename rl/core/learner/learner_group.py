@@ -19,6 +19,7 @@ from rl.errors import accepts, require_module
 from rl.metrics import nest
 from rl.runtime import Future, Resources, Runtime, WorkerDied
 from rl.weights import Packed, WeightsHandle, WeightStore
+from rl.weights.packing import merge
 
 PEER_GRACE_S = 5.0
 ModuleFilter = None | Collection[str] | Callable[[str, Any], bool]
@@ -108,7 +109,7 @@ class LearnerGroup:
             shards = {key: samples.shard(key, rank, len(self._workers)) for key in chosen}
             futures.append(worker.call(calls.update, shards, statistics, clock, self._runtime.share))
         reports, packed = zip(*self._results_of(futures, "update"))
-        self._publish(packed[0])
+        self._publish(packed)
         return nest(self._merge(reports))
 
     def broadcast_weights(self, runners: TakesWeights) -> None:
@@ -150,13 +151,14 @@ class LearnerGroup:
     def foreach_learner(self, func: Callable[..., Any], **kwargs: Any) -> list[Any]:
         """`func(learner, **kwargs)` on each learner. Weights that it changes are published."""
         results = self._on_each(partial(func, **kwargs))
-        self._publish(self._on_first(calls.publish_changed, self.handles, self._runtime.share))
+        changed = self._on_each(calls.changed_modules, self.handles)[0]
+        self._publish(self._on_each(calls.publish, changed, self._runtime.share))
         return results
 
     def get_state(self) -> dict[str, Any]:
         """Weights, optimisers, schedulers and the filter. A filter that is a callable needs `save_to_path`."""
         state = {
-            "learner": self._on_first("get_state"),
+            "learner": self._on_each(calls.get_state)[0],
             "steps_given": self._steps_given,
             "filter_was_set": self.module_filter is not None or self._first_filter is not None,
         }
@@ -204,11 +206,11 @@ class LearnerGroup:
 
     def _modules_changed(self, module_ids: Sequence[str]) -> None:
         self._trainable = self._on_first(calls.trainable_modules)
-        self._publish(self._on_first(calls.publish, module_ids, self._runtime.share))
+        self._publish(self._on_each(calls.publish, module_ids, self._runtime.share))
 
-    def _publish(self, packed: Mapping[str, Packed]) -> None:
-        for module_id, weights in packed.items():
-            self.weight_store.put_packed(module_id, weights)
+    def _publish(self, by_rank: Sequence[Mapping[str, Packed]]) -> None:
+        for module_id in by_rank[0]:
+            self.weight_store.put_packed(module_id, merge([own[module_id] for own in by_rank if module_id in own]))
             self.handles[module_id] = self.weight_store.handle(module_id)
 
     def _merge(self, reports: Sequence[calls.Report]) -> dict[tuple[str, ...], Any]:
