@@ -6,8 +6,14 @@ from typing import Any
 _MODULES = {
     "rl.algorithms": ["Algorithm", "AlgorithmConfig"],
     "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
+    "rl.algorithms.bc": ["BC", "BCConfig"],
+    "rl.algorithms.dqn": ["DQN", "DQNConfig", "DQNLearner"],
+    "rl.algorithms.grpo": ["GRPO", "GRPOConfig", "GRPOLearner"],
     "rl.algorithms.impala": ["IMPALA", "IMPALAConfig", "IMPALALearner"],
+    "rl.algorithms.marwil": ["MARWIL", "MARWILConfig", "MARWILLearner"],
     "rl.algorithms.ppo": ["PPO", "PPOConfig", "PPOLearner"],
+    "rl.algorithms.sac": ["SAC", "SACConfig", "SACLearner"],
+    "rl.algorithms.sft": ["SFT", "SFTConfig"],
     "rl.callbacks": ["Callbacks", "RLlibCallback"],
     "rl.connectors": [
         "Connector",
@@ -42,7 +48,7 @@ _MODULES = {
     "rl.weights": ["WeightStore"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-_SUBMODULES = ("algorithms", "connectors", "core", "env", "tune", "weights")
+_SUBMODULES = ("algorithms", "connectors", "core", "env", "llm", "offline", "tune", "weights")
 __all__ = sorted(_HOMES)
 
 

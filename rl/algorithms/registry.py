@@ -5,7 +5,7 @@ from typing import Any
 
 from rl.errors import suggest
 
-ALGORITHMS = ("PPO", "IMPALA", "APPO")
+ALGORITHMS = ("PPO", "IMPALA", "APPO", "DQN", "SAC", "BC", "MARWIL", "GRPO", "SFT")
 
 
 def algorithm_class(algo: Any) -> Any:
