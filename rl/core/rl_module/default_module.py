@@ -53,7 +53,7 @@ class DefaultRLModule(RLModule):
         # Free log standard deviations are parameters, which `order` sorts in among the head's outputs.
         free = list(self.action_head.log_stds) if config.free_log_std else []
         computed = sorted(set(range(self.action_head.size)) - set(free))
-        self.log_std = nn.Parameter(torch.zeros(len(free))) if free else None
+        self.log_std = nn.Parameter(torch.full([len(free)], float(config.initial_log_std))) if free else None
         self.register_buffer("order", torch.from_numpy(np.argsort(computed + free)), persistent=False)
         limits = np.full(self.action_head.size, np.inf, np.float32)
         limits[list(self.action_head.log_stds)] = LOG_STD_LIMIT

@@ -24,6 +24,7 @@ class DefaultModelConfig:
     channels_first: bool | None = None
     vf_share_layers: bool | None = None
     free_log_std: bool = True
+    initial_log_std: float = 0.0
     use_lstm: bool = False
     lstm_cell_size: int = 64
     max_seq_len: int = 20
@@ -54,6 +55,9 @@ def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> De
         require(name, _are_sizes([getattr(config, name)]), "a whole number of at least 1")
     for name in ("channels_first", "vf_share_layers", "free_log_std", "use_lstm", "centralized_critic"):
         require(name, getattr(config, name) in (True, False, None), "True or False")
+    require("initial_log_std", isinstance(config.initial_log_std, int | float), "a number, such as -0.5")
+    if config.initial_log_std:
+        require("free_log_std", config.free_log_std, "True, or drop initial_log_std")
     if "lstm_cell_size" in config.changed() and not allow_other_keys:
         require("use_lstm", config.use_lstm, "True, or drop lstm_cell_size")
     filters = config.conv_filters
