@@ -1,0 +1,176 @@
+"""Between a config file's sections and an `AlgorithmConfig`. `rl.data.documents` reads the file."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.optim import lr_scheduler
+
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.registry import ALGORITHMS
+from rl.algorithms.setting import Setting
+from rl.algorithms.stopping import checked_limits
+from rl.callbacks import HOOKS
+from rl.connectors import Connector
+from rl.data import names
+from rl.data.documents import read_document
+from rl.errors import suggest
+
+# `{_use: "module:name", **arguments}` is that class or function, with the arguments bound.
+USE = "_use"
+SCHEDULERS = [name for name in lr_scheduler.__all__ if name != "LRScheduler"]
+# Keys whose value is code wherever they stand, and those that hold other settings by name.
+_CODE_KEYS = ("module_class", "policies_to_train", *HOOKS)
+_NESTED = {"evaluation_config": 1, "algorithm_config_overrides_per_module": 2}
+_NAMED: dict[int, tuple[Any, str]] = {}  # What files have named, with the name: a lambda does not know its own.
+
+
+def load_config(path: str | os.PathLike[str]) -> AlgorithmConfig:
+    """The config in a YAML, TOML or JSON file, without the `stop` and `checkpoints` that `rl train` reads."""
+    document = read_document(path)
+    document.pop("checkpoints", None)
+    return from_document(document, path)[0]
+
+
+def from_document(
+    document: Mapping[str, Any], file: str | os.PathLike[str] | None = None
+) -> tuple[AlgorithmConfig, dict[str, float]]:
+    """The config, and `stop` as limits by result key. Errors name `file`, beside which its modules may lie."""
+    try:
+        sections = dict(document)
+        folders = sections.pop("import_from", [])
+        if not (isinstance(folders, list) and all(isinstance(folder, str) for folder in folders)):
+            raise ValueError(f"import_from is {folders!r:.80}, but must be a list of folders.")
+        if file is not None:
+            home = Path(file).expanduser().parent
+            names.import_from([*(home / Path(folder).expanduser() for folder in folders), home])
+        names.import_from(["."])
+        algo, stop = sections.pop("algo", "PPO"), checked_limits(sections.pop("stop", None))
+        config = AlgorithmConfig(_code(algo.strip() if isinstance(algo, str) else str(algo), by_text=True))
+        for section, values in sections.items():
+            _apply(config, section, values)
+    except (ValueError, TypeError) as error:
+        if file is None:
+            raise
+        raise ValueError(f"{file}: {error}") from error
+    return config, stop
+
+
+def to_document(config: AlgorithmConfig) -> dict[str, Any]:
+    """Every setting under its section, as plain values that `from_document` turns into an equal run."""
+    algo = config.algo_class
+    built_in = algo.__name__ in ALGORITHMS and algo.__module__.startswith("rl.")
+    document: dict[str, Any] = {"algo": algo.__name__ if built_in else _name_of("algo", algo)}
+    for name, declared in config.declared_settings().items():
+        if declared.section != "self_play" or config.use_league:  # The section's presence turns the league on.
+            document.setdefault(declared.section, {})[name] = _plain(f"{declared.section}.{name}", config[name])
+    modules = {name.partition(":")[0].partition(".")[0] for _, name in _NAMED.values()} - {"rl"}
+    if folders := [f for f in names.import_folders if any(PathFinder.find_spec(top, [f]) for top in modules)]:
+        document["import_from"] = folders
+    return document
+
+
+def _apply(config: AlgorithmConfig, section: str, values: Any) -> None:
+    declared = config.declared_settings()
+    known = {setting.section for setting in declared.values()}
+    if section not in known:
+        if section in declared:
+            raise ValueError(f"{section} is no section. Put it under {declared[section].section}.")
+        inner = f".{next(iter(values))}" if isinstance(values, dict) and len(values) == 1 else ""
+        paths = [f"{setting.section}.{name}" for name, setting in declared.items()]
+        hint = (inner and suggest(section + inner, paths)) or suggest(
+            section, [*known, "algo", "stop", "checkpoints"], "Sections"
+        )
+        raise ValueError(f"{type(config).__name__} has no section {section!r}.{hint}")
+    if not isinstance(values, dict | None) or not all(isinstance(name, str) for name in values or ()):
+        raise ValueError(f"{section} is {values!r:.80}, but must hold settings by name.")
+    settings = {}
+    for name, value in (values or {}).items():
+        try:
+            settings[name] = _value(name, value, declared, _NESTED.get(name, 0))
+        except ValueError as error:
+            raise ValueError(f"{section}.{name}: {error}") from error
+    getattr(config, section)(**settings)
+    for name in [name for name in settings if name in declared]:
+        declared[name].check(name, config[name])
+
+
+def _value(name: Any, value: Any, declared: Mapping[str, Setting], levels: int = 0) -> Any:
+    """What the setting takes: the value as written, or else as a whole number, as None, or as the code it names."""
+    if levels and isinstance(value, dict):
+        return {key: _value(key, item, declared, levels - 1) for key, item in value.items()}
+    value = _code(value, by_text=name in _CODE_KEYS, schedulers=name == "lr_schedulers")
+    if name == "env" and isinstance(value, str) and names.NAME.fullmatch(value):
+        try:  # Gymnasium's `module:Id` and `open_spiel:GAME` look the same, and stay text.
+            return value if value.startswith("open_spiel:") else _find(value)
+        except ValueError:
+            return value
+    if name not in declared or declared[name].kind.accepts(value):
+        return value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and value.lower() in ("none", "null"):  # TOML has no null.
+        return None
+    return _code(value, by_text=True, schedulers=name == "lr_schedulers")
+
+
+def _code(value: Any, by_text: bool, schedulers: bool = False) -> Any:
+    """Replace each `_use`, and if `by_text` each bare `module:name`, by what it names."""
+    if isinstance(value, list | tuple):
+        return [_code(item, by_text, schedulers) for item in value]
+    if isinstance(value, str) and by_text and (names.NAME.fullmatch(value) or schedulers):
+        return _find(value)
+    if not isinstance(value, dict):
+        return value
+    if USE not in value:
+        return {key: _code(item, by_text or key in _CODE_KEYS, schedulers) for key, item in value.items()}
+    found, arguments = _find(value[USE]), {key: _code(item, False) for key, item in value.items() if key != USE}
+    if not callable(found) or not all(isinstance(key, str) for key in arguments):
+        raise ValueError(f"{USE} takes a class or function, and beside it its arguments by name.")
+    return functools.partial(found, **arguments) if arguments else found
+
+
+def _find(name: Any) -> Any:
+    if name in SCHEDULERS:
+        return getattr(lr_scheduler, name)
+    if not (isinstance(name, str) and names.NAME.fullmatch(name)):
+        raise ValueError(f"{name!r:.80} is neither module:name nor a torch scheduler.{suggest(name, SCHEDULERS)}")
+    found = names.find_named(name)
+    _NAMED[id(found)] = found, name
+    return found
+
+
+def _plain(setting: str, value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if id(value) in _NAMED and callable(value):
+        return {USE: _NAMED[id(value)][1]}
+    if isinstance(value, Mapping):
+        return {key: _plain(setting, item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(setting, item) for item in (value if isinstance(value, list | tuple) else sorted(value))]
+    if isinstance(value, functools.partial) and not value.args:
+        return {USE: _name_of(setting, value.func), **_plain(setting, value.keywords)}
+    if isinstance(value, Connector) and (arguments := names.constructor_arguments(value)) is not None:
+        return {USE: _name_of(setting, type(value)), **_plain(setting, arguments)}
+    if dataclasses.is_dataclass(value) and not callable(value):  # A module's spec, which the config takes as a dict.
+        return _plain(setting, vars(value))
+    return {USE: _name_of(setting, value)}
+
+
+def _name_of(setting: str, value: Any) -> str:
+    if id(value) in _NAMED:
+        return _NAMED[id(value)][1]
+    name = names.full_name(value)
+    if not names.NAME.fullmatch(name) or name.startswith("__main__:") or names.find_named(name) is not value:
+        raise ValueError(f"{setting} holds {value!r:.80}, which a file cannot name. Define it at the top of a module.")
+    return name

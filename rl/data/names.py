@@ -1,0 +1,57 @@
+"""Classes and functions by their `module:name`."""
+
+import functools
+import inspect
+import os
+import re
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from rl.errors import suggest
+
+NAME = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
+# The folders that config files have added to the import path. Checkpoints remember them.
+import_folders: list[str] = []
+
+
+def import_from(folders: Iterable[str | os.PathLike[str]]) -> None:
+    """Let this process, and those that it starts, import from these folders if nothing else has the module."""
+    for folder in (str(Path(given).expanduser().resolve()) for given in folders):
+        if folder not in import_folders:
+            import_folders.append(folder)
+            sys.path.append(folder)
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
+
+
+def find_named(name: str) -> Any:
+    """Import the module, which runs its code, and return what it has under that name."""
+    module, _, attributes = name.partition(":")
+    try:
+        found = import_module(module)
+    except Exception as error:
+        raise ValueError(
+            f"{name} cannot be imported ({type(error).__name__}: {error}). Its module must be installed, "
+            "or lie beside the config file or in the working folder."
+        ) from error
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            raise ValueError(f"{name} does not exist: there is no {attribute!r}.{suggest(attribute, dir(found))}")
+        found = getattr(found, attribute)
+    return found
+
+
+def full_name(value: Any) -> str:
+    """Where a class or function was defined, or else an object's class."""
+    value = value.func if isinstance(value, functools.partial) else value
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def constructor_arguments(value: Any) -> dict[str, Any] | None:
+    """The keywords that make another object like this one, if it keeps each under its own name."""
+    parameters = inspect.signature(type(value)).parameters.values()
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return {name: getattr(value, name) for name in names} if all(hasattr(value, name) for name in names) else None
