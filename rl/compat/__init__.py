@@ -1,0 +1,1 @@
+"""RLlib's names, defaults and spellings."""
