@@ -136,6 +136,10 @@ class AlgorithmConfig(CommonSettings):
 
         return standalone_learner_group(self.copy(), env, spaces)
 
+    def module_options(self) -> Mapping[str, Any]:
+        """The settings that shape a network, which each module finds in its `model_config`."""
+        return {}
+
     def remote_workers(self) -> list[Resources]:
         """What each of the workers that this config runs on Ray needs."""
         from rl.algorithms.assembly import remote_workers

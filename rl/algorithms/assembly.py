@@ -16,6 +16,7 @@ from rl.env_runners.env_runner_group import EnvRunnerGroup
 from rl.env_runners.envs import EnvDescription
 from rl.env_runners.pool import PoolConfig
 from rl.errors import require_module
+from rl.ops.seeding import derive_seed
 from rl.runtime import LocalRuntime, Resources, Runtime, runtime_for
 
 
@@ -67,6 +68,8 @@ def learner_settings(config: AlgorithmConfig) -> Settings:
     """All values but those that hold the user's env or callbacks, which a learner should not have to import."""
     left_out = ("env", "callbacks_class", "callback_functions", "evaluation_config", "algo_class", "_frozen")
     values = {name: value for name, value in vars(config).items() if name not in left_out}
+    if config.seed is None:  # Several learners must start from the same weights, and make the same draws.
+        values["seed"] = derive_seed(None)
     return Settings({**values, "total_train_batch_size": config.total_train_batch_size})
 
 

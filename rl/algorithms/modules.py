@@ -49,7 +49,8 @@ def check_spec(module_id: str, spec: Any) -> None:
 
 def model_config(config: AlgorithmConfig, module_id: str, spec: RLModuleSpec) -> dict[str, Any]:
     """The config's options, then the module's overrides, then the spec's."""
-    return {**config.model_config, **config.get_config_for_module(module_id).model_config, **spec.options()}
+    own = config.get_config_for_module(module_id)
+    return {**own.module_options(), **config.model_config, **own.model_config, **spec.options()}
 
 
 def default_mapping(module_ids: Collection[str]) -> MappingFn:

@@ -21,9 +21,9 @@ def _ppo_mujoco(config: AlgorithmConfig, steps: int, gamma: float = 0.99) -> Non
     config.rl_module(model_config={"initial_log_std": -0.7})
     config.training(
         train_batch_size_per_learner=2000,
-        minibatch_size=125,
+        minibatch_size=250,
         gamma=gamma,
-        lr=[[0, 5e-4], [steps, 0]],
+        lr=[[0, 7e-4], [steps, 0]],
         entropy_coeff=0.0,
         vf_loss_coeff=0.5,
         use_kl_loss=False,
@@ -38,7 +38,9 @@ PRESETS = {
 }
 
 
-def preset_config(name: str, env: str, algo: str | None = None, steps: int | None = None) -> tuple[AlgorithmConfig, int]:
+def preset_config(
+    name: str, env: str, algo: str | None = None, steps: int | None = None
+) -> tuple[AlgorithmConfig, int]:
     """The named settings on `env`, and the number of env steps that they are meant for: their own, or `steps`."""
     if name not in PRESETS:
         raise ValueError(f"There is no preset {name!r}.{suggest(name, PRESETS, 'Presets')}")

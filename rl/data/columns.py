@@ -20,6 +20,11 @@ class Columns:
     LOSS_MASK = "loss_mask"
     ENV_STATE = "env_state"
     T = "t"
+    # In a draw from a replay: the inputs that followed, their value's weight, and each row's weight in the loss.
+    NEXT = "next"
+    DISCOUNTS = "discounts"
+    WEIGHTS = "weights"
+    NOISE = "noise"
     WEIGHTS_VERSION = "weights_seq_no"
 
 

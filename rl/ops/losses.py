@@ -19,6 +19,15 @@ def masked_mean(values: Tensor, mask: Tensor | None) -> Tensor:
     return values.mean() if mask is None else torch.where(mask, values, 0).sum() / mask.sum()
 
 
+def td_loss(values: Tensor, targets: Tensor, kind: str, weights: Tensor | None, mask: Tensor | None) -> Tensor:
+    """The weighted mean of the squared errors or, if `kind` is "huber", of their Huber losses."""
+    loss = torch.nn.functional.huber_loss if kind == "huber" else torch.nn.functional.mse_loss
+    if weights is None and mask is None:
+        return loss(values, targets)
+    per_row = loss(values, targets, reduction="none")
+    return masked_mean(per_row if weights is None else per_row * weights, mask)
+
+
 def explained_variance(targets: Tensor, predictions: Tensor, mask: Tensor | None = None) -> Tensor:
     """1 for a perfect critic and 0 for a constant one, floored at -1."""
 

@@ -100,7 +100,7 @@ def test_appos_target_follows_at_its_interval_with_buffers_and_each_batch_is_reu
     algo = build(config.training(circular_buffer_iterations_per_batch=3, target_network_update_freq=2))
     for iteration in range(1, 5):
         result = algo.train()["learners"][MODULE]
-        (target,) = algo.learner_group.foreach_learner(lambda learner: learner.targets[MODULE].get_state())
+        (target,) = algo.learner_group.foreach_learner(lambda learner: learner.target(MODULE).module.get_state())
         assert (result["num_module_steps_trained"], result["num_target_updates"]) == (3 * 64, iteration // 2)
         assert same(target, algo.get_weights()[MODULE]) == (iteration % 2 == 0)
 

@@ -12,7 +12,8 @@ from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.impala.impala import IMPALAConfig, vtrace_columns
 from rl.algorithms.setting import POSITIVE, number, setting, training, whole
 from rl.core.learner.minibatches import DeviceBatch
-from rl.core.rl_module.rl_module import Columnar, RLModule, follow
+from rl.core.learner.targets import TargetLearner
+from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.data.samples import Samples
@@ -23,17 +24,15 @@ from rl.ops.seeding import derive_seed
 TARGET_DIST_INPUTS, IMPORTANCE = "target_network_action_dist_inputs", "importance"
 
 
-class APPOLearner(KLPenaltyLearner):
+class APPOLearner(KLPenaltyLearner, TargetLearner):
     """PPO's clipped surrogate around a slowly moving target network, with V-trace advantages."""
 
     def build(self) -> None:
-        # Made at a module's first update, so that frozen opponents need none.
-        self.targets: dict[str, RLModule] = {}
         self._updates: Counter[str] = Counter()
         super().build()
 
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
-        target = self.targets[module_id]
+        target = self.target(module_id).module
 
         def evaluate(columns: Columnar) -> tuple[Tensor, Tensor]:
             logits = target.forward_train(columns)[Columns.ACTION_DIST_INPUTS]
@@ -63,8 +62,8 @@ class APPOLearner(KLPenaltyLearner):
 
     def before_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         super().before_gradient_based_update(timesteps=timesteps)
-        for module_id in self.updated.keys() - self.targets.keys():
-            self._make_target(module_id)
+        for module_id in self.updated:
+            self.target(module_id)  # Also on a learner whose shard is empty, before the weights move.
 
     def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
@@ -74,29 +73,19 @@ class APPOLearner(KLPenaltyLearner):
             buffer_updates = config.circular_buffer_num_batches * config.circular_buffer_iterations_per_batch
             syncs, since = divmod(self._updates[module_id], config.target_network_update_freq * buffer_updates)
             if not since:
-                follow(self.targets[module_id], self.module[module_id], config.tau)
+                self.target(module_id).follow(config.tau)
             self.metrics.log_value((module_id, "num_target_updates"), syncs, reduce="item")
 
     def remove_module(self, module_id: str) -> None:
         super().remove_module(module_id)
-        self.targets.pop(module_id, None)
         del self._updates[module_id]
 
     def get_state(self) -> dict[str, Any]:
-        targets = {module_id: target.get_state() for module_id, target in self.targets.items()}
-        return {**super().get_state(), "targets": targets, "updates": dict(self._updates)}
+        return {**super().get_state(), "updates": dict(self._updates)}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)
-        self.targets, self._updates = {}, Counter(state.get("updates", {}))
-        for module_id, weights in state.get("targets", {}).items():
-            self._make_target(module_id).set_state(weights)
-
-    def _make_target(self, module_id: str) -> RLModule:
-        module = self.module[module_id]
-        target = self.targets[module_id] = module.blueprint.build().to(self.device)
-        follow(target, module, 1.0)
-        return target
+        self._updates = Counter(state.get("updates", {}))
 
 
 class APPOConfig(IMPALAConfig, KLPenaltySettings):

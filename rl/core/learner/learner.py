@@ -1,7 +1,7 @@
 """Modules, their optimisers, and the loop that trains them on a batch."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rl.core.learner.minibatches import DeviceBatch
-from rl.core.learner.optimizers import DEFAULT_OPTIMIZER, ManagedOptimizer, schedulers_for
+from rl.core.learner.optimizers import DEFAULT_OPTIMIZER, Adam, ManagedOptimizer, schedulers_for
 from rl.core.learner.peers import Peers
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar, RLModule, multiply_adds
@@ -23,14 +23,6 @@ from rl.ops.seeding import derive_seed
 from rl.runtime.threads import threads_for
 
 STEPS_SAMPLED = "num_env_steps_sampled_lifetime"
-# RLlib calls these, and we have other steps in their place.
-_FOREIGN_HOOKS = (
-    "compute_losses",
-    "compute_gradients",
-    "postprocess_gradients",
-    "apply_gradients",
-    "configure_optimizers",
-)
 
 
 class Learner:
@@ -41,9 +33,23 @@ class Learner:
 
     # Columns that are brought to mean 0 and variance 1, over all learners' rows, after `prepare_batch`.
     standardized_columns: Sequence[str] = ()
+    # Whether each of several learners gets all of a batch, and not a shard.
+    takes_whole_batches = False
+    # What a module must be for this learner to train it.
+    module_class: type[RLModule] = RLModule
+    # RLlib calls these, and we have other steps in their place.
+    foreign_hooks: tuple[str, ...] = (
+        "compute_losses",
+        "compute_gradients",
+        "postprocess_gradients",
+        "apply_gradients",
+        "configure_optimizers",
+    )
 
     def __init__(self, *, config: Settings, blueprints: Mapping[str, Blueprint], rank: int = 0) -> None:
-        refuse_unknown_hooks(type(self), Learner, lambda name: name.startswith(_FOREIGN_HOOKS) or name in _OWN_HOOKS)
+        refuse_unknown_hooks(
+            type(self), Learner, lambda name: name.startswith(self.foreign_hooks) or name in _OWN_HOOKS
+        )
         self.config, self._blueprints = config, blueprints
         self.device = torch.device("cuda" if config.num_gpus_per_learner else "cpu")
         if config.num_gpus_per_learner and not torch.cuda.is_available():
@@ -78,6 +84,11 @@ class Learner:
             {},
         )
         if any(parameter.requires_grad for parameter in module.parameters()):
+            if not isinstance(module, self.module_class):
+                raise TypeError(
+                    f"{type(self).__name__} cannot train {module_id!r}, which is a {type(module).__name__}. "
+                    f"Make its class a subclass of rl.{self.module_class.__name__}."
+                )
             self.configure_optimizers_for_module(module_id=module_id, config=config)
 
     def remove_module(self, module_id: str) -> None:
@@ -87,7 +98,7 @@ class Learner:
 
     def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
         """Call `register_optimizer` for each of the module's optimisers. The default is one Adam."""
-        optimizer = torch.optim.Adam(self.get_parameters(self.module[module_id]), fused=True)
+        optimizer = Adam(self.get_parameters(self.module[module_id]))
         self.register_optimizer(module_id=module_id, optimizer=optimizer, lr_or_lr_schedule=config.lr)
 
     def register_optimizer(
@@ -129,24 +140,59 @@ class Learner:
         local = {module_id: len(batch or ()) for module_id, batch in batches.items()}
         total = {key: int(rows) for key, rows in zip(local, self.peers.sum(*local.values())) if rows}
         self.updated = dict.fromkeys(total, 0)
-        counts = {key: self.num_minibatches(self.module_configs[key], rows) for key, rows in total.items()}
-        with threads_for(max((multiply_adds(self.module[key]) * local[key] / counts[key] for key in total), default=0)):
-            self.before_gradient_based_update(timesteps=timesteps)
-            data = {key: self._prepare(key, batches[key]) for key in total}
-            # Modules take turns by epoch, so that none is trained far ahead of one that shares its encoder.
-            for epoch in range(max((self.module_configs[key].num_epochs for key in total), default=0)):
-                for key in total:
-                    if epoch < self.module_configs[key].num_epochs:
-                        self._train_epoch(key, data[key], counts[key], epoch)
-            for key in total:
-                self.peers.average_buffers(self.module[key], local[key])
-                for managed in self.optimizers[key].values():
-                    managed.follow_schedule(self.timestep)
-                self.metrics.log_value((key, "num_module_steps_trained"), local[key], reduce="sum")
-            self.after_gradient_based_update(timesteps=timesteps)
+        self.before_gradient_based_update(timesteps=timesteps)
+        for key, rows in self.train_modules(batches, total).items():
+            self.peers.average_buffers(self.module[key], local[key])
+            for managed in self.optimizers[key].values():
+                managed.follow_schedule(self.timestep)
+            self.metrics.log_value((key, "num_module_steps_trained"), rows, reduce="sum")
+        self.after_gradient_based_update(timesteps=timesteps)
         for key in total:
             for name, managed in self.optimizers[key].items():
                 self.metrics.log_value((key, f"{name}_learning_rate"), managed.lr, reduce="item")
+
+    def train_modules(self, batches: Mapping[str, Batch | None], rows: Mapping[str, int]) -> dict[str, int]:
+        """Run the epochs of each module in `rows`, which counts all learners' rows. Returns this learner's."""
+        local, configs = {key: len(batches[key] or ()) for key in rows}, self.module_configs
+        counts = {key: self.num_minibatches(configs[key], rows[key]) for key in rows}
+        with threads_for(max((multiply_adds(self.module[key]) * local[key] / counts[key] for key in rows), default=0)):
+            prepared = {key: self._prepare(key, batches[key]) for key in rows}
+            # Modules take turns by epoch, so that none is trained far ahead of one that shares its encoder.
+            for epoch in range(max((configs[key].num_epochs for key in rows), default=0)):
+                for key, data in prepared.items():
+                    config, count = configs[key], counts[key]
+                    if epoch < config.num_epochs:
+                        nothing: list[tuple[Columnar, int]] = [({}, 0)] * count
+                        minibatches = self.minibatches(config, data, count) if data else nothing
+                        last = min(count, data.units if data else 0) - 1
+                        self.train_epoch(key, minibatches, last if epoch == config.num_epochs - 1 else None)
+        return local
+
+    def train_epoch(self, module_id: str, minibatches: Iterable[tuple[Columnar, int]], last: int | None) -> None:
+        """A gradient step per minibatch, then the schedulers'. `last` indexes the update's last one, if it is here."""
+        module, config, optimizers = self.module[module_id], self.module_configs[module_id], self.optimizers[module_id]
+        held = [parameter for managed in optimizers.values() for parameter in managed.parameters]
+        parameters, skipped, norms = list(dict.fromkeys([*module.parameters(), *held])), 0, []
+        module.train()
+        try:
+            for index, (minibatch, rows) in enumerate(minibatches):
+                self.is_last_minibatch = last is not None and index >= last
+                for parameter in parameters:
+                    parameter.grad = None
+                if rows:
+                    self.accumulate_gradients(module_id, minibatch)
+                    self.updated[module_id] = rows
+                norms = self.step_optimizers(module_id, parameters, rows)
+                skipped += not math.isfinite(sum(norms))
+        finally:
+            module.eval()
+            self.is_last_minibatch = True
+        for (name, managed), norm in zip(optimizers.items(), norms):
+            if last is not None or config.lr_scheduler_interval == "epoch":
+                managed.step_schedulers()
+            self.metrics.log_value((module_id, f"gradients_{name}_global_norm"), norm, window=1)
+        if self.peers.rank == 0:
+            self.metrics.log_value((module_id, "num_non_finite_gradients_skipped"), skipped, reduce="sum")
 
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         """New columns that need whole segments, such as advantages. `data` is `batch` on the device."""
@@ -237,38 +283,6 @@ class Learner:
         if data:
             data.add(columns)
         return data
-
-    def _train_epoch(self, module_id: str, data: DeviceBatch | None, count: int, epoch: int) -> None:
-        module, config, optimizers = (
-            self.module[module_id],
-            self.module_configs[module_id],
-            self.optimizers[module_id],
-        )
-        parameters = list(
-            dict.fromkeys([*module.parameters(), *(p for o in optimizers.values() for p in o.parameters)])
-        )
-        last_epoch, skipped, norms = epoch == config.num_epochs - 1, 0, []
-        nothing: list[tuple[Columnar, int]] = [({}, 0)] * count
-        module.train()
-        try:
-            for index, (minibatch, rows) in enumerate(self.minibatches(config, data, count) if data else nothing):
-                self.is_last_minibatch = last_epoch and index >= min(count, data.units if data else 0) - 1
-                for parameter in parameters:
-                    parameter.grad = None
-                if rows:
-                    self.accumulate_gradients(module_id, minibatch)
-                    self.updated[module_id] = rows
-                norms = self.step_optimizers(module_id, parameters, rows)
-                skipped += not math.isfinite(sum(norms))
-        finally:
-            module.eval()
-            self.is_last_minibatch = True
-        for (name, managed), norm in zip(optimizers.items(), norms):
-            if last_epoch or config.lr_scheduler_interval == "epoch":
-                managed.step_schedulers()
-            self.metrics.log_value((module_id, f"gradients_{name}_global_norm"), norm, window=1)
-        if self.peers.rank == 0:
-            self.metrics.log_value((module_id, "num_non_finite_gradients_skipped"), skipped, reduce="sum")
 
 
 _OWN_HOOKS = ("prepare_batch", "minibatches", "accumulate_gradients", "step_optimizers", "compute_loss_for_module")

@@ -49,7 +49,7 @@ class LearnerGroup:
         # The env steps that schedules follow. An Algorithm sets it; alone, the group counts what it is given.
         self.clock: Callable[[], int] | None = None
         self.on_stop: Callable[[], None] = lambda: None
-        self._steps_given = 0
+        self._steps_given, self._whole_batches = 0, learner_class.takes_whole_batches
         self._removed: set[str] = set()
         self._results: dict[tuple[str, ...], Any] = {}
         self._workers = [
@@ -106,7 +106,8 @@ class LearnerGroup:
             return {}
         futures = []
         for rank, worker in enumerate(self._workers):
-            shards = {key: samples.shard(key, rank, len(self._workers)) for key in chosen}
+            share = (0, 1) if self._whole_batches else (rank, len(self._workers))
+            shards = {key: samples.shard(key, *share) for key in chosen}
             futures.append(worker.call(calls.update, shards, statistics, clock, self._runtime.share))
         reports, packed = zip(*self._results_of(futures, "update"))
         self._publish(packed)

@@ -16,6 +16,27 @@ from rl.ops.schedules import Schedule, value_at
 DEFAULT_OPTIMIZER = "default_optimizer"
 
 
+class Adam(torch.optim.Adam):
+    """Torch's fused Adam. The plain case goes straight to the kernel: the way there costs more than a small step."""
+
+    def __init__(self, params: Any, **options: Any) -> None:
+        super().__init__(params, fused=True, **options)
+
+    def step(self, closure: Any = None) -> Any:
+        group, *others = self.param_groups
+        parameters = [p for p in group["params"] if p.grad is not None]
+        states = [self.state.get(p) for p in parameters]
+        unusual = closure or others or group["amsgrad"] or group["decoupled_weight_decay"]
+        if unusual or not (states and all(states)):
+            return super().step(closure)
+        steps, means, squares = ([s[name] for s in states if s] for name in ("step", "exp_avg", "exp_avg_sq"))
+        options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+        options["beta1"], options["beta2"] = group["betas"]
+        with torch.no_grad():
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(parameters, [p.grad for p in parameters], means, squares, [], steps, **options)
+
+
 class ManagedOptimizer:
     def __init__(
         self, optimizer: torch.optim.Optimizer, lr: Schedule | None, factories: Sequence[Any], owner: str

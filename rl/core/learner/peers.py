@@ -47,6 +47,14 @@ class Peers:
         total, count = self.sum(value * rows if rows else 0.0, rows)
         return total / count if count else 0.0
 
+    def gather(self, values: Tensor) -> Tensor:
+        """All learners' equally long `values`, one after another."""
+        if self.size == 1:
+            return values
+        parts = [torch.empty_like(values) for _ in range(self.size)]
+        dist.all_gather(parts, values.contiguous())
+        return torch.cat(parts)
+
     def average_gradients(self, parameters: Sequence[Tensor], rows: int) -> None:
         """Turn the gradient of this learner's mean loss over `rows` rows into that of the mean over all rows."""
         if self.size == 1:

@@ -14,12 +14,18 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rl.core.rl_module.distributions import Categorical, DiagGaussian, Distribution, Product
+from rl.core.rl_module.distributions import (
+    ILLEGAL,
+    Categorical,
+    DiagGaussian,
+    Distribution,
+    EpsilonGreedy,
+    Product,
+    SquashedGaussian,
+)
 from rl.data.tree import Tree
 from rl.env.spaces import leaf_spaces
 
-# Finite, so that an illegal action's probability of 0 times its log-prob is 0 in the entropy and the KL.
-ILLEGAL = -1e30
 MAX_CHOICES = 10_000
 
 
@@ -54,6 +60,23 @@ class ChoiceHead(ActionHead):
         return actions + self.start if self.start else actions
 
 
+class EpsilonGreedyHead(ChoiceHead):
+    """Its inputs are action values. `epsilon` is a module's buffer, so new weights change it."""
+
+    def __init__(self, space: spaces.Discrete, epsilon: Tensor) -> None:
+        super().__init__(int(space.n), int(space.start))
+        self._epsilon = epsilon
+
+    def from_logits(self, logits: Tensor) -> Distribution:
+        return EpsilonGreedy(logits, self._epsilon)
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        if rng is None:
+            return logits.argmax(1)
+        explores = rng.random((len(logits), 1)) < self._epsilon.item()
+        return np.where(explores & (logits > np.float32(ILLEGAL)), rng.random(logits.shape), logits).argmax(1)
+
+
 class GaussianHead(ActionHead):
     def __init__(self, space: spaces.Box) -> None:
         self.space, self._count = space, math.prod(space.shape)
@@ -77,6 +100,18 @@ class GaussianHead(ActionHead):
         if normalize or clip:
             actions = np.minimum(np.maximum(actions, self.space.low), self.space.high)
         return actions.astype(self.space.dtype)  # A copy, which the env is free to change.
+
+
+class SquashedGaussianHead(GaussianHead):
+    """Its actions stay within [-1, 1], whatever the env's bounds, so log-probs do not depend on those."""
+
+    def from_logits(self, logits: Tensor) -> Distribution:
+        return SquashedGaussian(logits, self.space.shape)
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        low, high = SquashedGaussian.LOG_STD_RANGE
+        log_stds = np.minimum(np.maximum(logits[:, self._count :], low), high)
+        return np.tanh(super().draw(np.concatenate([logits[:, : self._count], log_stds], 1), rng))
 
 
 class ProductHead(ActionHead):

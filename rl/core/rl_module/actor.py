@@ -13,7 +13,7 @@ from rl.data import tree
 from rl.data.columns import Columns
 from rl.data.tensors import to_numpy, to_torch
 from rl.data.tree import Tree
-from rl.env.spaces import has_mask, stacker, without_mask
+from rl.env.spaces import stacker, without_mask
 from rl.errors import BadEnvData
 
 Memory = dict[Any, Tree]
@@ -28,7 +28,7 @@ class Actor:
         self.connectors: list[Connector] = list(self.module.connectors)  # type: ignore[arg-type]
         self.stack = stacker(blueprint.observation_space)
         self._head = self.module.action_head
-        self.mask_in_obs = has_mask(blueprint.observation_space)
+        self.mask_in_obs = blueprint.mask_in_obs
         self._is_sequence = self.module.is_sequence()
         self._start: Memory = {}
         if self.module.is_stateful():

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from rl.core.rl_module.layers import Encoder, mlp, wants_conv
 from rl.core.rl_module.model_config import parse_model_config
-from rl.core.rl_module.numpy_forward import numpy_twin
+from rl.core.rl_module.numpy_forward import numpy_twin, view
 from rl.core.rl_module.rl_module import Columnar, RLModule
+from rl.core.rl_module.trunk import initial_state, lstm_after, run_trunk
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 from rl.env.spaces import leaf_spaces
@@ -36,19 +37,18 @@ class DefaultRLModule(RLModule):
         if shared is None:  # Small critics learn best alone, and costly trunks are worth sharing.
             shared = (has_conv or config.use_lstm) and not config.centralized_critic
 
-        def lstm(encoder: Encoder) -> nn.LSTM | None:
-            return nn.LSTM(encoder.size, config.lstm_cell_size, batch_first=True) if config.use_lstm else None
-
         self.encoder = Encoder(self.observation_space, config)
-        self.lstm = lstm(self.encoder)
+        self.lstm, size = lstm_after(self.encoder, config)
+        vf_size = size
         self.vf_encoder: Encoder | None = None
         self.vf_lstm: nn.LSTM | None = None
         if self.state_space is not None:
             seen = spaces.Tuple([self.observation_space, self.state_space])
             self.vf_encoder = Encoder(seen, replace(config, channels_first=None))
+            vf_size = self.vf_encoder.size
         elif not shared:
             self.vf_encoder = Encoder(self.observation_space, config)
-            self.vf_lstm = lstm(self.vf_encoder)
+            self.vf_lstm, vf_size = lstm_after(self.vf_encoder, config)
 
         # Free log standard deviations are parameters, which `order` sorts in among the head's outputs.
         free = list(self.action_head.log_stds) if config.free_log_std else []
@@ -60,17 +60,14 @@ class DefaultRLModule(RLModule):
         self.limits: Tensor | None
         self.register_buffer("limits", torch.from_numpy(limits) if limits.min() < np.inf else None, persistent=False)
 
-        size = config.lstm_cell_size if self.lstm else self.encoder.size
-        vf_size = self.vf_encoder.size if self.vf_encoder and not self.vf_lstm else size
         self.pi = mlp(size, config.head_fcnet_hiddens, config.head_fcnet_activation, len(computed), gain=0.01)
         self.vf = mlp(vf_size, config.head_fcnet_hiddens, config.head_fcnet_activation, 1)
 
     def get_initial_state(self) -> Tree:
-        cells = {"": self.lstm, "vf_": self.vf_lstm}
-        return {k + part: np.zeros(cell.hidden_size, np.float32) for k, cell in cells.items() if cell for part in "hc"}
+        return initial_state(self.lstm) | initial_state(self.vf_lstm, "vf_")
 
     def _forward(self, batch: Columnar, **kwargs: Any) -> Columnar:
-        features, state = _trunk(self.encoder, self.lstm, "", batch)
+        features, state = run_trunk(self.encoder, self.lstm, batch)
         logits = self.pi(features)
         if (limits := self.limits) is not None:
             if self.log_std is not None:
@@ -81,7 +78,7 @@ class DefaultRLModule(RLModule):
         if self.vf_encoder is None:
             output[Columns.EMBEDDINGS] = features
         elif self.vf_lstm is not None:
-            output[Columns.EMBEDDINGS], vf_state = _trunk(self.vf_encoder, self.vf_lstm, "vf_", batch)
+            output[Columns.EMBEDDINGS], vf_state = run_trunk(self.vf_encoder, self.vf_lstm, batch, "vf_")
             state |= vf_state
         if state:
             output[Columns.STATE_OUT] = state
@@ -90,25 +87,21 @@ class DefaultRLModule(RLModule):
     def compute_values(self, batch: Columnar, embeddings: Any = None) -> Tensor:
         if embeddings is None:
             if self.vf_encoder is None:
-                embeddings, _ = _trunk(self.encoder, self.lstm, "", batch)
+                embeddings, _ = run_trunk(self.encoder, self.lstm, batch)
             elif self.state_space is None:
-                embeddings, _ = _trunk(self.vf_encoder, self.vf_lstm, "vf_", batch)
+                embeddings, _ = run_trunk(self.vf_encoder, self.vf_lstm, batch, "vf_")
             else:
                 embeddings = self.vf_encoder((batch[Columns.OBS], batch[Columns.ENV_STATE]))
         return self.vf(embeddings).squeeze(-1)
 
     def numpy_forward(self) -> Callable[[Columnar], Columnar] | None:
-        passes = [f"{under}forward_{mode}" for under in ("", "_") for mode in ("inference", "exploration")]
-        for name in ("_forward", *passes):
-            if getattr(getattr(self, name), "__func__", None) is not getattr(DefaultRLModule, name):
-                return None
-        return numpy_twin(self)
+        if self.vf_lstm is not None or not self.acts_like(DefaultRLModule):
+            return None
+        log_std, order, limits = map(view, (self.log_std, self.order, self.limits))
 
+        def finish(x: np.ndarray) -> np.ndarray:
+            if log_std is not None:
+                x = np.concatenate([x, log_std[None].repeat(len(x), 0)], 1).take(order, 1)
+            return np.minimum(np.maximum(x, -limits), limits)
 
-def _trunk(encoder: Encoder, lstm: nn.LSTM | None, prefix: str, batch: Columnar) -> tuple[Tensor, dict[str, Tensor]]:
-    features = encoder(batch[Columns.OBS])
-    if lstm is None:
-        return features, {}
-    state = batch[Columns.STATE_IN]
-    features, (h, c) = lstm(features, (state[prefix + "h"][None], state[prefix + "c"][None]))
-    return features, {prefix + "h": h[0], prefix + "c": c[0]}
+        return numpy_twin(self, [self.pi], None if limits is None else finish)

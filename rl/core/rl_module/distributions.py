@@ -9,6 +9,9 @@ from torch import Tensor
 
 from rl.data.tree import Tree
 
+# An illegal action's logit. Finite, so that its probability of 0 times its log-prob is 0 in the entropy and the KL.
+ILLEGAL = -1e30
+
 
 class Distribution:
     """Subclass it, and set it as a module's `action_dist_cls`, for a distribution of your own."""
@@ -63,6 +66,19 @@ class Categorical(Distribution):
         return self._log_probs.softmax(self._axis)  # exp() is slow where it underflows, as for masked actions.
 
 
+class EpsilonGreedy(Categorical):
+    """The action of the highest value or, with the chance `epsilon`, any legal one."""
+
+    def __init__(self, values: Tensor, epsilon: Tensor) -> None:
+        self._values, legal = values, values > ILLEGAL
+        best = torch.zeros_like(values).scatter(-1, values.argmax(-1, keepdim=True), 1.0)
+        probs = epsilon * legal / legal.sum(-1, keepdim=True) + (1 - epsilon) * best
+        super().__init__(probs.log().clamp(min=ILLEGAL))
+
+    def mode(self) -> Tensor:
+        return self._values.argmax(-1)
+
+
 class DiagGaussian(Distribution):
     """Independent normals. The inputs are the means, then the log standard deviations."""
 
@@ -87,6 +103,37 @@ class DiagGaussian(Distribution):
     def kl(self, other: "DiagGaussian") -> Tensor:
         spread = (self.std.square() + (self.mean - other.mean).square()) / (2 * other.std.square())
         return (other.log_std - self.log_std + spread - 0.5).sum(-1)
+
+
+class SquashedGaussian(Distribution):
+    """The tanh of independent normals. The inputs are their means, then their log standard deviations."""
+
+    LOG_STD_RANGE = (-5.0, 2.0)
+
+    def __init__(self, logits: Tensor, shape: tuple[int, ...] | None = None) -> None:
+        self.mean, log_std = logits.chunk(2, -1)
+        self.log_std = log_std.clamp(*self.LOG_STD_RANGE)
+        self._shape = self.mean.shape if shape is None else (*logits.shape[:-1], *shape)
+
+    def from_noise(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The flat actions that standard normal `noise` gives, and their log-probs. Both have gradients."""
+        x = torch.addcmul(self.mean, self.log_std.exp(), noise)
+        return x.tanh(), self._logp(x, noise)
+
+    def sample(self) -> Tensor:
+        return self.from_noise(torch.randn_like(self.mean))[0].reshape(self._shape)
+
+    def mode(self) -> Tensor:
+        return self.mean.tanh().reshape(self._shape)
+
+    def logp(self, actions: Tensor) -> Tensor:
+        x = actions.reshape(self.mean.shape).clamp(-1 + 1e-6, 1 - 1e-6).atanh()
+        return self._logp(x, (x - self.mean) / self.log_std.exp())
+
+    def _logp(self, x: Tensor, noise: Tensor) -> Tensor:
+        # log(1 - tanh(x)²) = log 4 - 2 log(eˣ + e⁻ˣ), which stays finite.
+        terms = torch.add(self.log_std, torch.logaddexp(x, -x), alpha=-2).addcmul(noise, noise, value=0.5)
+        return -math.log(4 * math.sqrt(2 * math.pi)) * x.shape[-1] - terms.sum(-1)
 
 
 class Product(Distribution):

@@ -1,8 +1,8 @@
 """The options of the default module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,9 +31,27 @@ class DefaultModelConfig:
     centralized_critic: bool = False
     shared_encoder: str | None = None
 
+    def __new__(cls, **given: Any) -> Self:
+        config = super().__new__(cls)
+        vars(config)["_given"] = given.keys() & {"fcnet_hiddens", "fcnet_activation"}
+        return config
+
     def changed(self) -> dict[str, Any]:
-        """The options that differ from the defaults."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        """The options that differ from the defaults, or were given and have other defaults in DQN and SAC."""
+        own = vars(self)
+        return {f.name: own[f.name] for f in fields(self) if own[f.name] != f.default or f.name in own["_given"]}
+
+
+def off_policy_model_config(
+    options: Mapping[str, Any], hiddens: Sequence[int], own_keys: Collection[str], allow_other_keys: bool
+) -> DefaultModelConfig:
+    """The options of DQN's or SAC's module, which reads `own_keys` itself."""
+    shared = {name: value for name, value in options.items() if name not in own_keys}
+    config = parse_model_config({"fcnet_hiddens": hiddens, "fcnet_activation": "relu", **shared}, allow_other_keys)
+    for name in ("vf_share_layers", "free_log_std", "initial_log_std", "centralized_critic"):
+        if name in config.changed() and not allow_other_keys:
+            raise ValueError(f"model_config's {name} does not apply to DQN's and SAC's modules. Drop it.")
+    return config
 
 
 def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> DefaultModelConfig:

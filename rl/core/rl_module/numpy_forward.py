@@ -1,9 +1,9 @@
-"""The default module's acting pass in NumPy, where a small layer costs a microsecond and not ten.
+"""A built-in module's acting pass in NumPy, where a small layer costs a microsecond and not ten.
 
 The arrays are views of the parameters, so new weights need no copying.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,17 @@ _ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
 _KNOWN = {Encoder, Flat, nn.ModuleList, nn.Sequential, nn.Linear, *_ACTIVATIONS}
 
 
-def numpy_twin(module: Any) -> Callable[[Columnar], Columnar] | None:
-    """None if any layer is one that we do not know, or has been hooked or patched."""
-    layers = [*module.encoder.modules(), *module.pi.modules()]
+def numpy_twin(
+    module: Any, heads: Sequence[nn.Module], finish: Callable[..., np.ndarray] | None = None
+) -> Callable[[Columnar], Columnar] | None:
+    """The module's `encoder` and `lstm`, then `heads`, whose outputs `finish` turns into `action_dist_inputs`.
+
+    None if any layer is one that we do not know, or has been hooked or patched.
+    """
+    layers = [layer for part in (module.encoder, *heads) for layer in part.modules()]
     if (
-        (type(module.encoder), type(module.pi)) != (Encoder, nn.Sequential)
-        or module.vf_lstm is not None
+        type(module.encoder) is not Encoder
+        or any(type(head) is not nn.Sequential for head in heads)
         or any(type(layer) not in _KNOWN for layer in layers)
         or any(map(_is_altered, [*layers, *filter(None, [module.lstm])]))
     ):
@@ -38,8 +43,7 @@ def numpy_twin(module: Any) -> Callable[[Columnar], Columnar] | None:
         if type(module.lstm) is not nn.LSTM or len(list(module.lstm.parameters())) != 4:
             return None
         cell = _lstm_cell(module.lstm)
-    flatten, encode, head = flattener(module.observation_space), _chain(module.encoder.mlp), _chain(module.pi)
-    log_std, order, limits = map(_view, (module.log_std, module.order, module.limits))
+    flatten, encode, chains = flattener(module.observation_space), _chain(module.encoder.mlp), list(map(_chain, heads))
 
     def forward(batch: Columnar) -> Columnar:
         x, output = flatten(batch[Columns.OBS]), {}
@@ -48,12 +52,13 @@ def numpy_twin(module: Any) -> Callable[[Columnar], Columnar] | None:
         if cell:
             output[Columns.STATE_OUT] = state = cell(x, batch[Columns.STATE_IN])
             x = state["h"]
-        for layer in head:
-            x = layer(x)
-        if limits is not None:
-            if log_std is not None:
-                x = np.concatenate([x, log_std[None].repeat(len(x), 0)], 1).take(order, 1)
-            x = np.minimum(np.maximum(x, -limits), limits)
+        outputs = []
+        for chain in chains:
+            y = x
+            for layer in chain:
+                y = layer(y)
+            outputs.append(y)
+        x = finish(*outputs) if finish else outputs[0]
         if Columns.ACTION_MASK in batch:
             x = np.where(batch[Columns.ACTION_MASK], x, np.float32(ILLEGAL))
         output[Columns.ACTION_DIST_INPUTS] = x
@@ -67,7 +72,7 @@ def _is_altered(layer: nn.Module) -> bool:
     return bool(everywhere or layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
 
 
-def _view(tensor: Any) -> Any:
+def view(tensor: Any) -> Any:
     return None if tensor is None else tensor.detach().numpy()
 
 
@@ -76,12 +81,12 @@ def _chain(layer: nn.Module) -> list[Callable[[np.ndarray], np.ndarray]]:
         return [step for part in layer for step in _chain(part)]
     if not isinstance(layer, nn.Linear):
         return [_ACTIVATIONS[type(layer)]]
-    weight, bias = _view(layer.weight).T, np.float32(0) if layer.bias is None else _view(layer.bias)[None]
+    weight, bias = view(layer.weight).T, np.float32(0) if layer.bias is None else view(layer.bias)[None]
     return [lambda x: x.dot(weight) + bias]
 
 
 def _lstm_cell(lstm: nn.LSTM) -> Callable[[np.ndarray, Any], Any]:
-    from_input, from_hidden, input_bias, hidden_bias = (_view(parameter).T for parameter in lstm.parameters())
+    from_input, from_hidden, input_bias, hidden_bias = (view(parameter).T for parameter in lstm.parameters())
     n = lstm.hidden_size
 
     def step(x: np.ndarray, state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

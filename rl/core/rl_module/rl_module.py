@@ -13,6 +13,7 @@ from rl.data.columns import Columns
 from rl.data.tree import Tree, tree_map
 
 Columnar = dict[str, Any]
+_ACTING = ("_forward", "_forward_inference", "_forward_exploration", "forward_inference", "forward_exploration")
 
 
 class RLModule(nn.Module):
@@ -24,6 +25,7 @@ class RLModule(nn.Module):
     """
 
     action_dist_cls: Any = None
+    observes_action_mask = False  # If True, a Dict observation arrives whole, and its mask is the module's to apply.
     blueprint: Any  # What it was built from.
 
     def __init__(
@@ -104,6 +106,10 @@ class RLModule(nn.Module):
         """A faster equal of the two acting passes, on arrays without a time axis, if the module has one."""
         return None
 
+    def acts_like(self, cls: type, *methods: str) -> bool:
+        """Whether neither the acting passes nor `methods` have been overridden or patched since `cls`."""
+        return all(getattr(getattr(self, name), "__func__", None) is getattr(cls, name) for name in _ACTING + methods)
+
     def unwrapped(self) -> "RLModule":
         return self
 
@@ -133,15 +139,6 @@ class RandomRLModule(RLModule):
             logits[batch[Columns.ACTION_MASK].numpy() == 0] = ILLEGAL
         actions = self.action_head.to_env(self.action_head.draw(logits, self.rng), normalize=True, clip=True)
         return {Columns.ACTIONS: tree_map(torch.as_tensor, actions)}
-
-
-def follow(target: nn.Module, source: nn.Module, tau: float) -> None:
-    """Move a target network's parameters `tau` of the way to `source`'s, and copy its buffers."""
-    with torch.no_grad():
-        for mine, theirs in zip(target.parameters(), source.parameters(), strict=True):
-            mine.lerp_(theirs, tau)
-        for own_buffer, buffer in zip(target.buffers(), source.buffers(), strict=True):
-            own_buffer.copy_(buffer)
 
 
 def multiply_adds(module: nn.Module) -> int:

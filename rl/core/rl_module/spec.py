@@ -68,9 +68,13 @@ class Blueprint:
     normalize_actions: bool = True
     clip_actions: bool = False
 
+    @property
+    def mask_in_obs(self) -> bool:
+        return has_mask(self.observation_space) and not self.module_class.observes_action_mask
+
     def build(self, seed: int | None = None) -> RLModule:
         """The module, in eval mode, with its own copies of the connectors."""
-        space = without_mask(self.observation_space) if has_mask(self.observation_space) else self.observation_space
+        space = without_mask(self.observation_space) if self.mask_in_obs else self.observation_space
         connectors = copy.deepcopy(list(self.connectors))
         for connector in connectors:
             space = connector.setup(space, self.action_space)

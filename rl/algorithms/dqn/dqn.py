@@ -1,0 +1,89 @@
+"""DQN: its loss and its settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rl.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
+from rl.algorithms.setting import FLAG, SCHEDULE, Kind, training
+from rl.core.learner.replay_learner import ReplayLearner
+from rl.core.rl_module.dqn_module import DQNModule
+from rl.core.rl_module.rl_module import Columnar
+from rl.data.columns import Columns
+from rl.ops.schedules import Schedule, value_at
+
+Q_VALUES = Columns.ACTION_DIST_INPUTS  # An illegal action's is so low that no maximum takes it.
+
+
+class DQNLearner(ReplayLearner):
+    """Moves the value of each action taken towards its rewards and the target network's value of what followed."""
+
+    module_class = DQNModule
+
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
+        with torch.no_grad():
+            next_values = self.target(module_id).module.forward_train(batch[Columns.NEXT])[Q_VALUES]
+            chooser = self.module[module_id].forward_train(batch[Columns.NEXT])[Q_VALUES] if config.double_q else None
+            best = _of(next_values, (next_values if chooser is None else chooser).argmax(-1))
+        (loss,) = self.critic_losses(
+            module_id, batch, {"qf_loss": _of(fwd_out[Q_VALUES], batch[Columns.ACTIONS])}, best
+        )
+        return loss
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
+        super().configure_optimizers_for_module(module_id, config)
+        self._set_epsilon(module_id)
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        super().after_gradient_based_update(timesteps=timesteps)
+        for module_id in self.updated:
+            self.metrics.log_value((module_id, "epsilon"), self._set_epsilon(module_id), reduce="item")
+
+    def _set_epsilon(self, module_id: str) -> float:
+        epsilon = value_at(self.module_configs[module_id].epsilon, self.timestep)
+        self.module[module_id].get_buffer("epsilon").fill_(epsilon)
+        return epsilon
+
+
+def _of(values: Tensor, actions: Tensor) -> Tensor:
+    return values.gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
+
+
+def _is_probability(value: Any) -> bool:
+    points = value if isinstance(value, list | tuple) else [(0, value)]
+    return SCHEDULE.accepts(value) and all(point[1] <= 1 for point in points)
+
+
+class DQNConfig(OffPolicyConfig):
+    """DQN's settings."""
+
+    default_algo = "DQN"
+    default_learner_class = DQNLearner
+    default_module_class = DQNModule
+    not_applicable = (*OffPolicyConfig.not_applicable, "normalize_actions", "clip_actions")
+
+    num_envs_per_env_runner = 8
+    train_batch_size_per_learner = 128
+    lr = 5e-4
+    grad_clip = 10.0
+    n_step = 3
+    target_network_update_freq = 400
+    tau = 1.0
+    double_q: bool = training(True, FLAG, "The module picks the next action, and the target network values it.")
+    dueling: bool = training(True, FLAG, "Separate heads for the state's value and the actions' advantages.")
+    epsilon: Schedule = training(
+        [[0, 1.0], [10_000, 0.05]],
+        Kind("a number from 0 to 1, or [[step, number], ...] with steps that rise from 0", _is_probability),
+        "The chance of a random legal action, or its schedule over env steps.",
+    )
+
+    def module_options(self) -> Mapping[str, Any]:
+        return {"dueling": self.dueling}
+
+
+class DQN(OffPolicyAlgorithm):
+    """Learn action values from a replay, and act on them, at random now and then."""
+
+    config_class = DQNConfig

@@ -1,0 +1,151 @@
+"""A learner that stores what it is given, and trains on draws from all that it has stored."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl.core.learner.targets import TargetLearner
+from rl.core.rl_module.rl_module import Columnar, multiply_adds
+from rl.data.batch import Batch
+from rl.data.columns import Columns
+from rl.data.replay import Replay
+from rl.data.tensors import to_numpy, to_torch
+from rl.ops.losses import masked_mean, td_loss
+from rl.ops.schedules import value_at
+from rl.ops.seeding import derive_seed
+from rl.runtime.threads import threads_for
+
+DEFAULT_ALPHA, DEFAULT_BETA = 0.6, 0.4
+
+
+def is_prioritized(options: Mapping[str, Any]) -> bool:
+    """Whether a `replay_buffer_config` asks for priorities."""
+    return "prioritized" in options["type"].lower() if "type" in options else "alpha" in options or "beta" in options
+
+
+@dataclass
+class _Pace:
+    rows_owed: float = 0.0
+    last_target_update: int = 0
+
+
+class ReplayLearner(TargetLearner):
+    """Each new row earns `training_intensity` rows of training, however the rows are batched.
+
+    Several learners hold the same replay and make the same draws, of which each trains on its share. So they
+    compute what one learner would with a batch as large as all of theirs, and a checkpoint fits any number of them.
+    """
+
+    takes_whole_batches = True
+
+    def build(self) -> None:
+        self.replays: dict[str, Replay] = {}
+        self._paces: dict[str, _Pace] = {}
+        self._draws = np.random.default_rng(derive_seed(self.config.seed, "replay"))
+        self._td_errors = torch.zeros(0)
+        super().build()
+
+    def train_modules(self, batches: Mapping[str, Batch | None], rows: Mapping[str, int]) -> dict[str, int]:
+        size, trained = self.config.train_batch_size_per_learner, {}
+        for module_id in rows:
+            count = self._store(module_id, batches[module_id])
+            if count:
+                with threads_for(multiply_adds(self.module[module_id]) * size):
+                    self.train_epoch(module_id, self._replayed(module_id, count), count - 1)
+            trained[module_id] = count * size
+        return trained
+
+    def draw_noise(self, module: Any, rows: tuple[int, ...], rng: np.random.Generator) -> np.ndarray | None:
+        """The random numbers that the loss needs for `rows`, which it gets as the column `noise`."""
+        return None
+
+    def critic_losses(
+        self, module_id: str, batch: Columnar, predictions: Mapping[str, Tensor], next_values: Tensor
+    ) -> list[Tensor]:
+        """Each critic's loss against the n-step targets, reported under its key. Their errors become priorities."""
+        kind, mask = self.module_configs[module_id].td_error_loss_fn, batch.get(Columns.LOSS_MASK)
+        targets = torch.addcmul(batch[Columns.REWARDS], batch[Columns.DISCOUNTS], next_values)
+        weights = batch.get(Columns.WEIGHTS)
+        losses = {key: td_loss(q, targets, kind, weights, mask) for key, q in predictions.items()}
+        if weights is not None or self.is_last_minibatch:
+            values = torch.stack(list(predictions.values())).detach()
+            self._td_errors = errors = (values - targets).abs().mean(0)
+            if mask is not None:
+                self._td_errors = (errors * mask).sum(1) / mask.sum(1)
+        if self.is_last_minibatch:
+            real = values if mask is None else values[:, mask]
+            report = {"qf_mean": real.mean(), "qf_min": real.min(), "qf_max": real.max(), **losses}
+            self.metrics.log_dict({**report, "td_error_mean": masked_mean(errors, mask)}, key=module_id, window=1)
+        return list(losses.values())
+
+    def remove_module(self, module_id: str) -> None:
+        super().remove_module(module_id)
+        self.replays.pop(module_id, None)
+        self._paces.pop(module_id, None)
+
+    def get_state(self) -> dict[str, Any]:
+        stored = self.replays if self.config.store_buffer_in_checkpoints and not self.peers.rank else {}
+        return {
+            **super().get_state(),
+            "replays": {key: replay.get_state() for key, replay in stored.items()},
+            "paces": {key: asdict(pace) for key, pace in self._paces.items()},
+            "draws": self._draws.bit_generator.state,
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self.replays, self._paces = {}, {key: _Pace(**pace) for key, pace in state.get("paces", {}).items()}
+        for module_id, replay in state.get("replays", {}).items():
+            self._replay(module_id).set_state(replay)
+        self._draws.bit_generator.state = state.get("draws", self._draws.bit_generator.state)
+
+    def _replay(self, module_id: str) -> Replay:
+        if module_id not in self.replays:
+            options = self.module_configs[module_id].replay_buffer_config
+            alpha = options.get("alpha", DEFAULT_ALPHA) if is_prioritized(options) else None
+            self.replays[module_id] = Replay(int(options["capacity"]), alpha)
+        return self.replays[module_id]
+
+    def _store(self, module_id: str, batch: Batch | None) -> int:
+        """Add the batch to the replay, and return the number of gradient steps that are due."""
+        config, replay, rows = self.module_configs[module_id], self._replay(module_id), len(batch or ())
+        pace = self._paces.setdefault(module_id, _Pace())
+        # A runner may have died between two learners' reads. Then none keeps the batch, so the replays stay equal.
+        total, squares = self.peers.sum(rows, rows**2)
+        if batch and total**2 == squares * self.peers.size:
+            replay.add(batch)
+            earning = min(rows, max(0, replay.rows_added - config.num_steps_sampled_before_learning_starts))
+            pace.rows_owed += earning * config.training_intensity
+        self.metrics.log_value((module_id, "replay_size"), len(replay), reduce="item")
+        count, pace.rows_owed = divmod(pace.rows_owed, self.config.total_train_batch_size)
+        return int(count) if len(replay) else 0
+
+    def _replayed(self, module_id: str, count: int) -> Iterator[tuple[Columnar, int]]:
+        """`count` minibatches. After each one's gradient step, the priorities and the target catch up."""
+        module, config, rng = self.module[module_id], self.module_configs[module_id], self._draws
+        replay, target, pace = self.replays[module_id], self.target(module_id), self._paces[module_id]
+        size, total = self.config.train_batch_size_per_learner, self.config.total_train_batch_size
+        own = slice(self.peers.rank * size, (self.peers.rank + 1) * size)
+        length = module.model_config.get("max_seq_len", 20) if module.is_sequence() else None
+        shape = (total,) if length is None else (total, length)
+        beta = value_at(config.replay_buffer_config.get("beta", DEFAULT_BETA), self.timestep)
+        for _ in range(count):
+            steps, weights = replay.draw(total, rng, beta)
+            n_step = config.n_step if np.ndim(config.n_step) == 0 else rng.integers(*config.n_step, endpoint=True)
+            columns = replay.transitions(steps[own], n_step, config.gamma, length)
+            if weights is not None:
+                columns[Columns.WEIGHTS] = weights[own] if length is None else weights[own, None]
+            if (noise := self.draw_noise(module, shape, rng)) is not None:
+                columns[Columns.NOISE] = noise[own]
+            yield to_torch(columns, self.device), size if length is None else int(columns[Columns.LOSS_MASK].sum())
+
+            if weights is not None:
+                replay.update_priorities(steps, to_numpy(self.peers.gather(self._td_errors)))
+            if self.timestep - pace.last_target_update >= config.target_network_update_freq:
+                pace.last_target_update = self.timestep
+                target.follow(config.tau)
+        self.metrics.log_value((module_id, "num_target_updates"), target.updates, reduce="item")
