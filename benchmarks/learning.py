@@ -29,6 +29,11 @@ ROWS = {
     "ppo-halfcheetah": Row("ppo-mujoco", "HalfCheetah-v5", 2500),
     "ppo-hopper": Row("ppo-hopper", "Hopper-v5", 2400),
     "ppo-walker": Row("ppo-mujoco", "Walker2d-v5", 2500),
+    "ppo-catch": Row("ppo-pixels", "benchmarks.catch:Catch-v0", 0.95),
+    "sac-pendulum": Row("sac-pendulum", "Pendulum-v1", -200),
+    "sac-halfcheetah": Row("sac-mujoco", "HalfCheetah-v5", 5000),
+    "dqn-cartpole": Row("dqn-cartpole", "CartPole-v1", 450),
+    "dqn-lunarlander": Row("dqn-lunarlander", "LunarLander-v3", 200),
 }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.connectors import MeanStdFilter, RewardScaling
@@ -31,10 +32,45 @@ def _ppo_mujoco(config: AlgorithmConfig, steps: int, gamma: float = 0.99) -> Non
     )
 
 
+def _ppo_pixels(config: AlgorithmConfig, steps: int) -> None:
+    config.rl_module(model_config={"fcnet_hiddens": [128], "fcnet_activation": "relu"})
+    config.training(
+        train_batch_size_per_learner=1000,
+        minibatch_size=125,
+        num_epochs=3,
+        lambda_=0.8,
+        lr=[[0, 2e-3], [steps, 0]],
+        entropy_coeff=[[0, 0.02], [steps, 0]],
+        use_kl_loss=False,
+        grad_clip=0.5,
+    )
+
+
+def _sac(config: AlgorithmConfig, steps: int, width: int, **others: Any) -> None:
+    """Small networks and few, large gradient steps: a fraction of the arithmetic of the paper's settings."""
+    lr = [[0, 1.5e-3], [0.6 * steps, 1.5e-3], [steps, 1e-4]]
+    config.rl_module(model_config={"fcnet_hiddens": [width, width]})
+    config.training(actor_lr=lr, critic_lr=lr, gamma=0.98, tau=0.02, initial_alpha=0.3, **others)
+
+
+def _dqn(config: AlgorithmConfig, steps: int, **others: Any) -> None:
+    config.training(lr=[[0, 1e-3], [steps, 0]], epsilon=[[0, 1.0], [steps / 8, 0.05], [steps, 0.01]], **others)
+
+
+_sac_pendulum = partial(_sac, width=64, n_step=3, train_batch_size_per_learner=128, training_intensity=48)
+_sac_mujoco = partial(
+    _sac, width=128, training_intensity=96, env_steps_per_update=40, num_steps_sampled_before_learning_starts=5000
+)
+
 PRESETS = {
     "ppo-mujoco": Preset("PPO", 1_000_000, _ppo_mujoco),
     # At a shorter horizon the hopper learns to sprint and fall.
     "ppo-hopper": Preset("PPO", 1_000_000, partial(_ppo_mujoco, gamma=0.995)),
+    "ppo-pixels": Preset("PPO", 60_000, _ppo_pixels),
+    "sac-pendulum": Preset("SAC", 20_000, _sac_pendulum),
+    "sac-mujoco": Preset("SAC", 200_000, _sac_mujoco),
+    "dqn-cartpole": Preset("DQN", 100_000, partial(_dqn, n_step=5, training_intensity=16)),
+    "dqn-lunarlander": Preset("DQN", 300_000, partial(_dqn, n_step=4, training_intensity=20, gamma=0.995)),
 }
 
 
