@@ -9,7 +9,7 @@ import time
 import torch
 
 import rl
-from rl.cli.play import play_against
+from rl.arena import play_against
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--env", default="connect_four", help="an OpenSpiel game for two")

@@ -1,7 +1,7 @@
 """Games between policies, bots and people, one at a time."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any, Protocol
 
@@ -86,6 +86,37 @@ class MCTSPlayer:
         return self._bot.step(env.position)
 
 
+class Person:
+    """Whoever is at the terminal."""
+
+    def new_game(self) -> None:
+        pass
+
+    def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> int:
+        names = {action: env.position.action_to_string(agent, action) for action in env.position.legal_actions(agent)}
+        print(f"\n{env.describe_for(agent)}")
+        print("Legal moves:", ", ".join(f"{action} ({name})" for action, name in names.items()))
+        choices = {name.lower(): action for action, name in names.items()} | {str(action): action for action in names}
+        while (answer := input("Your move, or q to quit: ").strip().lower()) not in choices:
+            if answer in ("q", "quit"):
+                raise EOFError
+            print(f"{answer!r} is not a legal move. Type one of {', '.join(map(str, names))}.")
+        return int(choices[answer])
+
+
+class _Announcing(PolicyPlayer):
+    def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any:
+        action = super().move(env, agent, obs, info, reward)
+        if env.hides_nothing:
+            print(f"Player {agent} plays {env.position.action_to_string(agent, action)}.")
+        return action
+
+
+def game_score(own: Iterable[float], others: Iterable[float]) -> float:
+    """1 if one side's mean return is above that of the other seats, 0.5 if they are equal, and 0 otherwise."""
+    return (1 + float(np.sign(fmean(own) - fmean(others)))) / 2
+
+
 def play_game(
     env: MultiAgentEnv, players: Mapping[Any, Player], seed: int, opener: Player | None = None
 ) -> dict[Any, float]:
@@ -115,25 +146,39 @@ def play_game(
 def play_match(
     env: MultiAgentEnv, player: Player, opponent: Player, games: int, seed: int, random_openings: bool = False
 ) -> dict[str, Any]:
-    """`player` takes the seats in turn. It wins a game if its return is above the other seats' mean.
+    """`player` takes the seats in turn.
 
     Each deal and opening is played once from every seat, so luck favours neither side.
     """
-    seats, outcomes = env.agent_ids(), Counter[int]()
+    seats, outcomes = env.agent_ids(), Counter[float]()
     for game in range(games):
         round_, own = seed + game // len(seats), seats[game % len(seats)]
         players = {agent: player if agent == own else opponent for agent in seats}
         returns = play_game(env, players, round_, RandomPlayer(round_ * len(seats)) if random_openings else None)
-        outcomes[int(np.sign(returns.pop(own) - fmean(returns.values())))] += 1
-    score = (outcomes[1] + outcomes[0] / 2) / games
+        outcomes[game_score([returns.pop(own)], returns.values())] += 1
+    score = (outcomes[1] + outcomes[0.5] / 2) / games
     return {
         "episodes": games,
         "wins": outcomes[1],
-        "draws": outcomes[0],
-        "losses": outcomes[-1],
+        "draws": outcomes[0.5],
+        "losses": outcomes[0],
         "score": score,
         "confidence_interval": list(wilson_interval(score, games)),
     }
+
+
+def play_against(env: Any, policy: Policy, seat: int, seed: int) -> None:
+    """One OpenSpiel game in the terminal, with `policy` in every other seat."""
+    if seat not in env.agent_ids():
+        raise ValueError(f"Seat {seat} is no player of {env.game}. Choose from {env.agent_ids()}.")
+    print(f"You are player {seat} in {env.game}.")
+    opponent = _Announcing(policy)
+    returns = play_game(env, {agent: Person() if agent == seat else opponent for agent in env.agent_ids()}, seed)
+    own = returns.pop(seat)
+    print(f"\n{env.render().rstrip()}")
+    if returns:
+        print({1: "You win.", 0.5: "A draw.", 0: "You lose."}[game_score([own], returns.values())], end=" ")
+    print(f"Your return is {own:g}.")
 
 
 def play_episode(env: Any, policy: Policy, seed: int | None, on_step: Any = None) -> float:

@@ -1,71 +1,119 @@
 """A trained module, ready to act without Ray, the env or the algorithm."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rl.core.rl_module.actor import Actor
 from rl.core.rl_module.spec import Blueprint
-from rl.data import checkpoint, tree
+from rl.data import tree
+from rl.data.checkpoint import Checkpoint
 from rl.data.columns import Columns
+from rl.data.tree import Tree
 from rl.errors import require_module
+
+_MISFITS = (ValueError, TypeError, LookupError, AttributeError)
 
 
 class Policy:
-    """Plays one agent, with the connectors, masks, action scaling and recurrent state that it trained with."""
+    """Plays one agent or a batch, with the connectors, masks, action scaling and recurrent state of its training."""
 
     def __init__(self, blueprint: Blueprint, weights: Mapping[str, Any], seed: int | None = None) -> None:
-        self._actor = Actor(blueprint, seed)
-        self.module = self._actor.module
+        self.actor = Actor(blueprint, seed)
+        self.module = self.actor.module
         self.module.set_state(weights)
         self.observation_space, self.action_space = blueprint.observation_space, blueprint.action_space
         self._explore: bool | None = None
         self.reset()
 
-    def reset(self) -> None:
-        """Forget the recurrent state and past frames. Call it at the start of each episode."""
-        self.memory = self._actor.initial_memory(1)
+    def reset(self, rows: Any = None) -> None:
+        """Forget the recurrent state and past frames, at an episode's start: of all agents, or of a batch's `rows`.
 
-    def act(self, observation: Any, *, action_mask: Any = None, reward: float = 0.0, explore: bool = False) -> Any:
-        """The env's action for one observation: the most likely one, or a sample if `explore`.
-
-        Pass `action_mask` if the env gives it in its info, and the last `reward` if a connector reads it.
+        `rows` are indices, or a flag for each row.
         """
-        actor = self._actor
+        if rows is None:
+            self.memory, self._agents = self.actor.initial_memory(1), 0
+        elif self._agents and self.memory and len(rows := np.arange(self._agents)[rows].reshape(-1)):
+            self.memory = tree.replace(self.memory, rows, self.actor.initial_memory(len(rows)))
+
+    def act(self, observation: Any, *, action_mask: Any = None, reward: Any = 0.0, explore: bool = False) -> Any:
+        """The env's action for one observation, or stacked actions for a batch: the most likely, or a sample.
+
+        A batch is a list of observations, or has a first axis more. Pass `action_mask` if the env gives it in its
+        info, and the last `reward` if a connector reads it.
+        """
+        actor = self.actor
         if action_mask is None and actor.blueprint.mask_in_info and not actor.mask_in_obs:
             raise ValueError("This policy was trained with masks. Pass action_mask=info['action_mask'].")
+        obs, is_batch = self._stacked(observation)
+        count = len(next(tree.leaves(obs))[1])
+        masks = None if action_mask is None else _rows(action_mask) if is_batch else [action_mask]
+        if np.size(reward) not in (1, count) or (masks is not None and len(masks) != count):
+            raise ValueError(f"reward and action_mask need an entry for each of the {count} observations.")
+        if count != self._agents:
+            if self._agents and self.memory:
+                raise ValueError(
+                    f"This policy remembers the episodes of {self._agents} agents, and was given {count} "
+                    "observations. Call reset() first."
+                )
+            if count > 1:
+                self.memory = actor.initial_memory(count)
+            self._agents = count
         if explore != self._explore:
             self._explore = explore
             actor.prepare(explore, training=False)
-        inputs = actor.observe(actor.stack([observation]), np.array([reward]), [{}], self.memory)
-        if action_mask is not None:
-            inputs[Columns.ACTION_MASK] = actor.masks_of([{Columns.ACTION_MASK: action_mask}])
-        return tree.unstack(actor.act(inputs, self.memory)[1])[0]
+        inputs = actor.observe(obs, np.broadcast_to(np.ravel(reward), count), [{}] * count, self.memory)
+        if masks is not None:
+            inputs[Columns.ACTION_MASK] = actor.masks_of([{Columns.ACTION_MASK: mask} for mask in masks])
+        actions = actor.act(inputs, self.memory)[1]
+        return tree.tree_map(np.copy, actions) if is_batch else tree.unstack(actions)[0]
+
+    def _stacked(self, observation: Any) -> tuple[Tree, bool]:
+        for is_batch, rows in enumerate([lambda given: [given], _rows, list]):
+            try:
+                obs = self.actor.stack(rows(observation))
+            except _MISFITS:
+                continue
+            if any(np.isnan(leaf).any() for _, leaf in tree.leaves(obs)):
+                raise ValueError("The observation holds NaN or None, so no action can be chosen for it.")
+            return obs, bool(is_batch)
+        raise ValueError(
+            f"{observation!r:.200} is neither an observation in {self.observation_space} nor a batch of them."
+        )
 
 
-def load_policy(path: str | os.PathLike[str], module_id: str | None = None, *, seed: int | None = None) -> Policy:
-    """A module from a checkpoint, or from a run's latest. Open only those you trust: loading can run their code.
+def load_policy(
+    path: str | os.PathLike[str], module_id: str | None = None, *, seed: int | None = None, trust: bool = False
+) -> Policy:
+    """A module from a checkpoint, or from a run's latest. A module or connector class of your own needs `trust`.
 
     `module_id` may be left out if there is one module, or only one that is being trained.
     """
-    folder = checkpoint.find(path)
-    blueprints, group = (
-        checkpoint.read_object(folder, "modules"),
-        checkpoint.read_state(folder)["learner_group"],
-    )
+    return policy_in(Checkpoint(path, trust), module_id, seed)
+
+
+def policy_in(saved: Checkpoint, module_id: str | None = None, seed: int | None = None) -> Policy:
+    module_id, weights = module_weights(saved, module_id)
+    return Policy(Blueprint(**saved.object("modules", module_id)), weights, seed)
+
+
+def module_weights(saved: Checkpoint, module_id: str | None) -> tuple[str, dict[str, Any]]:
+    """The id and the weights of that module, or of the one that the checkpoint can be taken to mean."""
+    if "modules" not in saved.keys():  # noqa: SIM118
+        raise ValueError(f"The checkpoint at {saved.folder} is a LearnerGroup's. Give one from algo.save().")
+    group = saved.state("learner_group")
+    modules, optimizers = group["learner"]["modules"], group["learner"]["optimizers"]
     if module_id is None:
-        module_id = trained_module(group)
-    require_module("module_id", module_id, blueprints)
-    return Policy(blueprints[module_id], group["learner"]["modules"][module_id], seed)
+        stepped = [key for key, own in optimizers.items() if any(o["position"] for o in own.values())]
+        candidates = [ids for ids in (list(modules), group.get("module_filter") or [], stepped) if len(ids) == 1]
+        if not candidates:
+            raise ValueError(f"The checkpoint has the modules {', '.join(modules)}. Choose one with module_id.")
+        module_id = str(candidates[0][0])
+    require_module("module_id", module_id, modules)
+    return module_id, modules[module_id]
 
 
-def trained_module(learner_group_state: Mapping[str, Any]) -> str:
-    """The one module that a checkpoint can be taken to mean."""
-    learner = learner_group_state["learner"]
-    stepped = [key for key, own in learner["optimizers"].items() if any(o["position"] for o in own.values())]
-    for candidates in (list(learner["modules"]), learner_group_state.get("module_filter") or [], stepped):
-        if len(candidates) == 1:
-            return str(candidates[0])
-    raise ValueError(f"The checkpoint has the modules {', '.join(learner['modules'])}. Choose one with module_id.")
+def _rows(batch: Any) -> Sequence[Any]:
+    return tree.unstack(tree.tree_map(np.asarray, batch)) if isinstance(batch, dict | tuple) else batch

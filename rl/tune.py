@@ -7,11 +7,51 @@ from ray.tune.search.sample import Domain
 from ray.tune.tune import _Config
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.env.registry import registered_envs, resolve
+from rl.env.registry import is_known_everywhere, registered_envs, resolve
 from rl.runtime import Resources, ray_session
 from rl.runtime.ray_runtime import bundle, require_room
 
 _Config.register(AlgorithmConfig)  # Tuner takes as param_space only a dict or one of these.
+_KEPT_BY_TUNE = ("training_iteration", "time_this_iter_s", "time_total_s")
+
+
+class AlgorithmTrainable(tune.Trainable):
+    """One trial's algorithm. A subclass says how the trial's parameters become a config."""
+
+    @classmethod
+    def configured(cls, parameters: dict[str, Any]) -> AlgorithmConfig:
+        raise NotImplementedError(f"{cls.__name__} must define configured().")
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self.algorithm = self.configured(config).build()
+
+    def step(self) -> dict[str, Any]:
+        result = self.algorithm.train()
+        # Tune keeps these itself, and PBT relies on its keeping them.
+        return {key: value for key, value in result.items() if key not in _KEPT_BY_TUNE}
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self.algorithm.save(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint: str) -> None:
+        self.algorithm.restore(checkpoint, trust=True)  # Tune unpickles its own files beside it.
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        self.algorithm.stop()
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        trial = cls.configured(config)
+        trial.validate()
+        gpus = 0 if trial.num_learners else trial.num_gpus_per_learner
+        places = [Resources("trial", 1, gpus), *trial.remote_workers()]
+        require_room(places)
+        return tune.PlacementGroupFactory([bundle(place) for place in places], strategy="PACK")
 
 
 def trainable(config: AlgorithmConfig) -> type:
@@ -23,54 +63,21 @@ def trainable(config: AlgorithmConfig) -> type:
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(f"rl.tune.trainable takes a config, such as rl.PPOConfig(), not {config!r}.")
     base, known = config.copy(), registered_envs()  # A trial's process has registered nothing.
-    if isinstance(base.env, str):
+    if isinstance(base.env, str) and not is_known_everywhere(base.env):
         known[base.env] = resolve(base.env)
-    ray_session.connect(_cpus_per_trial(base))
+    ray_session.connect(cpus_per_trial(base))
 
-    def configured(parameters: dict[str, Any]) -> AlgorithmConfig:
-        trial = base.copy().update_from_dict({k: v for k, v in parameters.items() if not k.startswith("__")})
-        return trial.environment(known.get(trial.env) if isinstance(trial.env, str) else None)
-
-    class Trainable(tune.Trainable):
-        def setup(self, config: dict[str, Any]) -> None:
-            self.algorithm = configured(config).build()
-
-        def step(self) -> dict[str, Any]:
-            result = self.algorithm.train()
-            # Tune keeps these itself, and PBT relies on its keeping them.
-            return {key: value for key, value in result.items() if key not in _KEPT_BY_TUNE}
-
-        def save_checkpoint(self, checkpoint_dir: str) -> None:
-            self.algorithm.save(checkpoint_dir)
-
-        def load_checkpoint(self, checkpoint: str) -> None:
-            self.algorithm.restore(checkpoint)
-
-        def reset_config(self, new_config: dict[str, Any]) -> bool:
-            self.cleanup()
-            self.setup(new_config)
-            return True
-
-        def cleanup(self) -> None:
-            self.algorithm.stop()
-
+    class Trainable(AlgorithmTrainable):
         @classmethod
-        def default_resource_request(cls, config: dict[str, Any]) -> Any:
-            trial = configured(config)
-            trial.validate()
-            gpus = 0 if trial.num_learners else trial.num_gpus_per_learner
-            places = [Resources("trial", 1, gpus), *trial.remote_workers()]
-            require_room(places)
-            return tune.PlacementGroupFactory([bundle(place) for place in places], strategy="PACK")
+        def configured(cls, parameters: dict[str, Any]) -> AlgorithmConfig:
+            trial = base.copy().update_from_dict({k: v for k, v in parameters.items() if not k.startswith("__")})
+            return trial.environment(known.get(trial.env) if isinstance(trial.env, str) else None)
 
     Trainable.__name__ = Trainable.__qualname__ = f"rl_{base.algo_class.__name__}"
     return Trainable
 
 
-_KEPT_BY_TUNE = ("training_iteration", "time_this_iter_s", "time_total_s")
-
-
-def _cpus_per_trial(config: AlgorithmConfig) -> float:
+def cpus_per_trial(config: AlgorithmConfig) -> float:
     """The most that one trial can ask for, as far as search spaces have an upper end."""
 
     def largest(value: Any) -> Any:

@@ -16,12 +16,15 @@ from rl.algorithms.roster import KEEP, Roster
 from rl.algorithms.validation import check_module_overrides
 from rl.callbacks import Hooks
 from rl.core.rl_module import RLModule, RLModuleSpec
+from rl.data.checkpoint import Checkpoint
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env.episode import MappingFn
 from rl.env_runners.env_runner import EnvRunner
 from rl.env_runners.source import ExperienceSource
+from rl.errors import require_module
 from rl.metrics import MetricsLogger, flatten, nest
 from rl.ops.seeding import derive_seed, seed_globals
+from rl.policy import module_weights
 from rl.runtime import Runtime, runtime_for
 
 Path = str | os.PathLike[str]
@@ -86,10 +89,7 @@ class Algorithm:
         self._roster.refresh_copies()
         result: dict[str, Any] = {"league": self.league.update(runners.new_episodes)} if self.league else {}
         result |= {"env_runners": runners.reduce_metrics(), "learners": self.learner_group.reduce_metrics()}
-        if evaluates:
-            result["evaluation"] = (
-                self._finish_evaluation() if config.evaluation_parallel_to_training else self.evaluate()
-            )
+        result |= self.end_iteration(evaluates)
         elapsed = time.perf_counter() - started
         self.time_total_s += elapsed
         result |= {
@@ -101,6 +101,13 @@ class Algorithm:
         self._add_own_metrics(result)
         self._fire("on_train_result", result=result)
         return result
+
+    def end_iteration(self, evaluates: bool) -> dict[str, Any]:
+        """More keys for this iteration's result: by default the evaluation, if one is due."""
+        if not evaluates:
+            return {}
+        is_under_way = self.config.evaluation_parallel_to_training
+        return {"evaluation": self._finish_evaluation() if is_under_way else self.evaluate()}
 
     def evaluate(self) -> dict[str, Any]:
         """Play exactly `evaluation_duration` episodes with the current weights, on envs of their own."""
@@ -191,25 +198,39 @@ class Algorithm:
         """Write a checkpoint into a new folder or over an earlier one, and return its absolute path."""
         return saving.save(path, self.config, self._roster, self.get_state())
 
-    def restore_from_path(self, path: Path) -> None:
-        """Load a checkpoint, or a run's latest. Open only those you trust: loading can run their code."""
-        saving.restore(path, self._roster, self.set_state)
-        self._hooks.fire("on_checkpoint_loaded", algorithm=self)
+    def restore_from_path(self, path: Path, *, trust: bool = False) -> None:
+        """Load a checkpoint, or a run's latest. It runs no code from it, unless `trust` allows that."""
+        self._restore(saving.open_algorithm(path, trust))
 
     def save(self, checkpoint_dir: Path) -> str:
         """The same as `save_to_path`."""
         return self.save_to_path(checkpoint_dir)
 
-    def restore(self, checkpoint_path: Path) -> None:
+    def restore(self, checkpoint_path: Path, *, trust: bool = False) -> None:
         """The same as `restore_from_path`."""
-        self.restore_from_path(checkpoint_path)
+        self.restore_from_path(checkpoint_path, trust=trust)
+
+    def load_module(self, path: Path, module_id: str | None = None, *, into: str | None = None) -> None:
+        """Take one module's weights and connector statistics from any algorithm's checkpoint, and nothing else.
+
+        They go `into` that module of this algorithm: by default its only one, or the one with the same id.
+        """
+        module_id, weights = module_weights(Checkpoint(path), module_id)
+        own = list(self.learner_group.blueprints)
+        into = into or (own[0] if len(own) == 1 else module_id)
+        require_module("into", into, own)
+        self.set_weights({into: weights})
 
     @classmethod
-    def from_checkpoint(cls, path: Path, **overrides: Any) -> "Algorithm":
-        """Build the saved algorithm and restore it. `overrides` are settings, such as `num_env_runners=0`."""
+    def from_checkpoint(cls, path: Path, *, trust: bool = False, **overrides: Any) -> "Algorithm":
+        """Build the saved algorithm and restore it. `overrides` are settings, such as `num_env_runners=0`.
+
+        If its config holds classes or functions of yours, pass those among the overrides, or `trust=True`.
+        """
+        saved = saving.open_algorithm(path, trust)
         with ExitStack() as on_failure:
-            algorithm = on_failure.enter_context(saving.load_config(path).update_from_dict(overrides).build())
-            algorithm.restore(path)
+            algorithm = on_failure.enter_context(saving.saved_config(saved, overrides).build())
+            algorithm._restore(saved)
             on_failure.pop_all()
         return algorithm
 
@@ -246,6 +267,11 @@ class Algorithm:
         self.league = League(self._roster, config, env) if config.use_league else None
         if config.evaluation_interval or config.evaluation_num_env_runners:
             self._evaluation_runners()
+
+    def _restore(self, saved: Checkpoint) -> None:
+        self._require_running()
+        saving.restore(saved, self.config, self._roster, self.set_state)
+        self._hooks.fire("on_checkpoint_loaded", algorithm=self)
 
     def _evaluation_runners(self) -> ExperienceSource:
         if self.eval_env_runner_group is None:

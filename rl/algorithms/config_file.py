@@ -63,7 +63,7 @@ def from_document(
 
 def to_document(config: AlgorithmConfig) -> dict[str, Any]:
     """Every setting under its section, as plain values that `from_document` turns into an equal run."""
-    algo = config.algo_class
+    algo = config["algo_class"]
     built_in = algo.__name__ in ALGORITHMS and algo.__module__.startswith("rl.")
     document: dict[str, Any] = {"algo": algo.__name__ if built_in else _name_of("algo", algo)}
     for name, declared in config.declared_settings().items():

@@ -12,6 +12,7 @@ import numpy as np
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.roster import Roster
+from rl.arena import game_score
 from rl.env.episode import EpisodeSummary, MultiAgentEpisode
 from rl.env_runners.envs import EnvDescription
 from rl.ops.ratings import elo_ratings
@@ -105,7 +106,7 @@ class League:
         others = {agent: module for agent, module in episode.modules.items() if module != MAIN}
         opponent = next(iter(others.values()), None)
         if own and opponent in self.opponents:
-            score = (1 + float(np.sign(fmean(own) - fmean(episode.returns[agent] for agent in others)))) / 2
+            score = game_score(own, [episode.returns[agent] for agent in others])
             for record in (self.points[-1], self.points[:, -1]):
                 record *= 0.5 ** (1 / HALF_LIFE_GAMES)
             self.points[-1, self.opponents.index(opponent)] += score

@@ -19,7 +19,7 @@ class Roster:
     def __init__(self, learners: LearnerGroup, settings: Settings, mapping_fn: MappingFn) -> None:
         self.learners, self._settings = learners, settings
         self.mapping_fn = self.configured_mapping_fn = mapping_fn
-        self.configured = dict(learners.blueprints)
+        self.configured, self.configured_filter = dict(learners.blueprints), learners.module_filter
         # The config overrides of each module that was added after the start.
         self.added: dict[str, Mapping[str, Any]] = {}
         self._groups: list[tuple[ExperienceSource, MappingFn | None]] = []

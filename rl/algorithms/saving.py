@@ -1,56 +1,127 @@
 """What an algorithm puts into a checkpoint, and how it takes one over."""
 
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.league import Matchmaker
+from rl.algorithms.own_code import OwnCode
 from rl.algorithms.roster import Roster
+from rl.core.rl_module.spec import Blueprint
 from rl.data import checkpoint
-from rl.env.registry import resolve
+from rl.data.checkpoint import Checkpoint, NeedsTrust
+from rl.env.registry import imports_a_module, is_known_everywhere, resolve
 
 Path = str | os.PathLike[str]
 
 
 def save(path: Path, config: AlgorithmConfig, roster: Roster, state: dict[str, Any]) -> str:
-    changed = roster.mapping_fn is not roster.configured_mapping_fn
-    functions = {
-        "module_filter": roster.learners.module_filter,
-        "mapping_fn": roster.mapping_fn if changed else None,
-        "added": roster.added,
+    mapping_fn, module_filter = roster.mapping_fn, roster.learners.module_filter
+    follows = mapping_fn is roster.configured_mapping_fn or isinstance(mapping_fn, Matchmaker)  # From the league.
+    is_registered = isinstance(config.env, str) and not is_known_everywhere(config.env)
+    objects = {
+        "algorithm": _family(config["algo_class"]),
+        "config_class": type(config),
+        "config": config.to_dict(),
+        "registered_env": resolve(config.env) if is_registered else None,
+        "modules": {module_id: vars(blueprint) for module_id, blueprint in roster.learners.blueprints.items()},
+        "added": {module_id: dict(overrides) for module_id, overrides in roster.added.items()},
         "removed": [key for key in roster.configured if key not in roster.learners.blueprints],
+        "mapping_fn": None if follows else mapping_fn,
+        "module_filter": None if module_filter is config.policies_to_train else module_filter,
     }
-    config = config.copy().environment(resolve(config.env))  # A new process has registered nothing.
-    objects = {"config": config, "modules": roster.learners.blueprints, "functions": functions}
     return str(checkpoint.write(path, state, objects))
 
 
-def load_config(path: Path) -> AlgorithmConfig:
-    config: AlgorithmConfig = checkpoint.read_object(checkpoint.find(path), "config")
-    return config
+def open_algorithm(path: Path, trust: bool = False) -> Checkpoint:
+    saved = Checkpoint(path, trust)
+    if "algorithm" not in saved.keys():  # noqa: SIM118
+        raise ValueError(f"The checkpoint at {saved.folder} is a LearnerGroup's. Restore it into one of those.")
+    return saved
 
 
-def restore(path: Path, roster: Roster, set_state: Callable[[dict[str, Any]], None]) -> None:
+def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None) -> AlgorithmConfig:
+    """The config that was saved. A setting among `overrides` is not read, and so needs no trust."""
+    overrides = overrides or {}
+    settings = {name: saved.object("config", name) for name in saved.keys("config") if name not in overrides}
+    for env in settings.get("env"), (settings.get("evaluation_config") or {}).get("env"):
+        if imports_a_module(env) and not saved.trust:
+            raise NeedsTrust(saved.folder, f"the module of its env {env:.200}")
+    if isinstance(settings.get("env"), str):
+        settings["env"] = _known_here(settings["env"]) or saved.object("registered_env") or settings["env"]
+    config: AlgorithmConfig = saved.object("config_class")()
+    vars(config).update(dict.fromkeys(settings.keys() - vars(config).keys()))  # A subclass may add attributes.
+    return config.update_from_dict({**settings, **overrides})
+
+
+def restore(
+    saved: Checkpoint, config: AlgorithmConfig, roster: Roster, set_state: Callable[[dict[str, Any]], None]
+) -> None:
     """Check the checkpoint against the algorithm; then take its added modules, mapping, filter and state."""
-    folder = checkpoint.find(path)
-    state = checkpoint.read_state(folder)
-    blueprints, functions = (checkpoint.read_object(folder, name) for name in ("modules", "functions"))
-    added, present = functions["added"], roster.learners.blueprints
-    expected = roster.configured.keys() - set(functions["removed"])
-    if blueprints.keys() | expected != expected | added.keys() or not expected <= blueprints.keys():
+    if saved.object("algorithm") != (family := _family(config["algo_class"])):
         raise ValueError(
-            f"The checkpoint has the modules {sorted(blueprints)}, and the config has {sorted(roster.configured)}. "
+            f"The checkpoint at {saved.folder} is {saved.object('algorithm')}'s, not {family}'s. "
+            "To take only a module's weights, use load_module."
+        )
+    own_code = OwnCode(config.to_dict())
+    state, module_ids, added = saved.state(), saved.keys("modules"), saved.object("added", own_code=own_code)
+    expected = roster.configured.keys() - set(saved.object("removed"))
+    if {*module_ids, *expected} != expected | added.keys() or not expected <= set(module_ids):
+        raise ValueError(
+            f"The checkpoint has the modules {sorted(module_ids)}, and the config has {sorted(roster.configured)}. "
             "Use Algorithm.from_checkpoint, or give the config the same policies."
         )
+    present = roster.learners.blueprints
     roster.learners.check_state(state["learner_group"])
+    missing = {
+        key: roster.configured.get(key) or _added_blueprint(saved, key, roster, own_code)
+        for key in module_ids
+        if key not in present
+    }
+    mapping_fn, module_filter = (_function(saved, name, own_code) for name in ("mapping_fn", "module_filter"))
 
-    for module_id in [key for key in blueprints if key not in present]:
-        if module_id in roster.configured:
-            roster.add(module_id, roster.configured[module_id], {})
-        else:
-            roster.add(module_id, blueprints[module_id], added[module_id])
-    for module_id in [key for key in present if key not in blueprints]:
+    for module_id, blueprint in missing.items():
+        roster.add(module_id, blueprint, added.get(module_id, {}))
+    for module_id in [key for key in present if key not in module_ids]:
         roster.remove(module_id)
-    roster.remap(functions["mapping_fn"] or roster.configured_mapping_fn)
-    state["learner_group"]["module_filter"] = functions["module_filter"]
+    roster.remap(mapping_fn or roster.configured_mapping_fn)
+    state["learner_group"].setdefault("module_filter", module_filter or roster.configured_filter)
     set_state(state)
+
+
+def _known_here(env: str) -> str | None:
+    try:
+        resolve(env)
+    except ValueError:  # A new process has registered nothing.
+        return None
+    return env
+
+
+def _added_blueprint(saved: Checkpoint, module_id: str, roster: Roster, own_code: OwnCode) -> Blueprint:
+    """All modules have the config's connectors."""
+    fields = {
+        name: saved.object("modules", module_id, name, own_code=own_code)
+        for name in saved.keys("modules", module_id)
+        if name != "connectors"
+    }
+    return Blueprint(**fields, connectors=next(iter(roster.configured.values())).connectors)
+
+
+def _function(saved: Checkpoint, name: str, own_code: OwnCode) -> Any:
+    try:
+        return saved.object(name, own_code=own_code)
+    except NeedsTrust as error:
+        warnings.warn(
+            f"The checkpoint at {saved.folder} has {error.what}, which was set while training and cannot be rebuilt "
+            "from this config's code, so the config's is used. Set it again in on_checkpoint_loaded, or pass "
+            "trust=True to load it.",
+            stacklevel=4,
+        )
+        return None
+
+
+def _family(algo_class: type) -> str:
+    """The built-in algorithm that this is or extends."""
+    return next(base.__name__ for base in algo_class.__mro__ if base.__module__.startswith("rl.algorithms."))

@@ -9,22 +9,22 @@ from statistics import fmean, stdev
 from typing import Any
 
 from rl.algorithms.algorithm import Algorithm
-from rl.algorithms.saving import load_config
+from rl.algorithms.saving import open_algorithm, saved_config
 from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, play_match
-from rl.cli.saved_env import is_game, saved_env
+from rl.cli.saved_env import evaluation_env, is_game
 from rl.errors import suggest
 from rl.ops.seeding import derive_seed
-from rl.policy import Policy, load_policy
+from rl.policy import Policy, load_policy, policy_in
 from rl.runtime.threads import threads_for
 
 
 def run(args: argparse.Namespace) -> int:
-    with closing(saved_env(args.checkpoint)) as env:
-        if is_game(env) and (
-            args.against or args.module_id or hasattr(env, "game") or load_config(args.checkpoint).use_league
-        ):
+    saved = open_algorithm(args.checkpoint, args.trust)
+    config = saved_config(saved)
+    with closing(evaluation_env(config)) as env:
+        if is_game(env) and (args.against or args.module_id or hasattr(env, "game") or config.use_league):
             with threads_for(0):
-                report, text = _match(args, env)
+                report, text = _match(args, env, policy_in(saved, args.module_id, args.seed))
         elif args.against or args.module_id:
             raise ValueError("--against and --module are for games whose players have the same spaces. Leave them out.")
         else:
@@ -33,9 +33,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _match(args: argparse.Namespace, env: Any) -> tuple[dict[str, Any], str]:
-    against, policy = args.against or "random", load_policy(args.checkpoint, args.module_id, seed=args.seed)
-    opponent = _opponent(against, env, policy, derive_seed(args.seed, "opponent"))
+def _match(args: argparse.Namespace, env: Any, policy: Policy) -> tuple[dict[str, Any], str]:
+    against = args.against or "random"
+    opponent = _opponent(against, env, policy, derive_seed(args.seed, "opponent"), args.trust)
     openings = isinstance(opponent, PolicyPlayer)  # Two greedy players would repeat one game.
     report = play_match(env, PolicyPlayer(policy), opponent, args.episodes, derive_seed(args.seed, "games"), openings)
     low, high = report["confidence_interval"]
@@ -46,18 +46,18 @@ def _match(args: argparse.Namespace, env: Any) -> tuple[dict[str, Any], str]:
     )
 
 
-def _opponent(name: str, env: Any, policy: Policy, seed: int) -> Player:
+def _opponent(name: str, env: Any, policy: Policy, seed: int, trust: bool) -> Player:
     kind, _, simulations = name.lower().partition(":")
     if name.lower() == "random":
         return RandomPlayer(seed)
     if kind == "mcts" and simulations.isdecimal() and int(simulations) > 1:
         return MCTSPlayer(env, int(simulations), seed)
-    if not Path(name).expanduser().exists():
+    if not (Path(name).expanduser().exists() or Path(name).name == "best"):
         raise ValueError(
             f"--against {name} is neither random, mcts:N with N of at least 2, nor a checkpoint."
             f"{suggest(name, ['random', 'mcts:100'])}"
         )
-    other = load_policy(name, seed=seed)
+    other = load_policy(name, seed=seed, trust=trust)
     if (other.observation_space, other.action_space) != (policy.observation_space, policy.action_space):
         raise ValueError(f"--against {name} was trained on another game: it observes {other.observation_space}.")
     return PolicyPlayer(other)
@@ -70,7 +70,8 @@ def _returns(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         "evaluation_parallel_to_training": False,
         "evaluation_duration": args.episodes,
     }
-    with Algorithm.from_checkpoint(args.checkpoint, seed=args.seed, **here, **once) as algorithm:
+    seed = derive_seed(args.seed, "eval")  # With the run's own, it would go on with the run's episodes.
+    with Algorithm.from_checkpoint(args.checkpoint, trust=args.trust, seed=seed, **here, **once) as algorithm:
         metrics = algorithm.evaluate()["env_runners"]
         assert algorithm.eval_env_runner_group
         returns = [episode.total for episode in algorithm.eval_env_runner_group.recent_episodes]

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
+from rl.compat import arguments as compat
+
 USAGE_ERROR, INTERRUPTED = 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     try:
-        return int(import_module(f"rl.cli.{args.module}").run(args))
+        return int(import_module(args.module if "." in args.module else f"rl.cli.{args.module}").run(args))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python's last flush fails too.
         return 1
@@ -31,16 +33,31 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rl", description="Train, evaluate and play reinforcement-learning policies.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, module: str, summary: str) -> Callable[..., object]:
-        sub = commands.add_parser(name, help=summary, description=summary)
-        sub.set_defaults(module=module)
-        sub.add_argument("--seed", type=_at_least(0), metavar="S", help="make it repeatable")
-        sub.add_argument("--traceback", action="store_true", help="show where an error came from")
-        return sub.add_argument
+    def command(name: str, module: str = "", summary: str = "", seed: bool = True) -> Callable[..., object]:
+        """The `add_argument` of a command, which is made at the first call. `module` has its `run(args)`."""
+        if name not in commands.choices:
+            sub = commands.add_parser(name, help=summary, description=summary)
+            sub.set_defaults(module=module)
+            if seed:
+                sub.add_argument("--seed", type=_at_least(0), metavar="S", help="make it repeatable")
+            sub.add_argument("--traceback", action="store_true", help="show where an error came from")
+        return commands.choices[name].add_argument
 
-    add = command("train", "train", "Train on an env, until a limit is reached or Ctrl-C is pressed.")
-    add("env", help="a Gymnasium id, MODULE:ID, or open_spiel:GAME for self-play")
-    add("--algo", default="PPO", help="PPO (the default), IMPALA or APPO")
+    def reads_a_checkpoint(add: Callable[..., object]) -> None:
+        add("checkpoint", help="a checkpoint, a run's folder for its latest, or RUN/best")
+        add("--module", dest="module_id", metavar="ID", help="default: the one that was trained")
+        add("--trust", action="store_true", help="load the classes and functions in it, which runs their code")
+
+    add = command("train", "train", "Train from an env or a config file, until a limit is reached or Ctrl-C.")
+    add(
+        "env",
+        nargs="?",
+        metavar="ENV|FILE",
+        help="a Gymnasium id, MODULE:ID, open_spiel:GAME for self-play, or a .yaml, .toml or .json file",
+    )
+    add("--resume", metavar="DIR", help="go on with this run; it trusts the run's code")
+    add("--algo", help="PPO (the default), IMPALA, APPO, DQN, SAC, BC or MARWIL")
+    add("--preset", metavar="NAME", help="tuned settings and their step limit; docs/learning.md lists them")
     add(
         "--stop-return",
         type=_number,
@@ -49,8 +66,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--stop-steps", type=_at_least(1), metavar="N", help="stop after this many env steps")
     add("--stop-seconds", type=_at_least(0, whole=False), metavar="T", help="stop after this much training")
+    add("--stop-iterations", type=_at_least(1), metavar="N", help="stop after this many iterations")
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
-    add("--checkpoint-every", type=_at_least(1), metavar="ITERATIONS", help="also save while training")
+    add("--checkpoint-every", type=_at_least(1), metavar="ITERATIONS", help="default: every 10 minutes")
+    add("--keep", type=_at_least(1), metavar="K", help="keep only the last K checkpoints and the best")
+    add("--best-by", metavar="KEY", help="the result key that ranks checkpoints; min:KEY if lower is better")
     add(
         "--set",
         action="extend",
@@ -61,18 +81,18 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     add = command("eval", "evaluate", "Measure a checkpoint's greedy return, or its score in a game.")
-    add("checkpoint", help="a checkpoint, or a run's folder for its latest")
+    reads_a_checkpoint(add)
     add("--against", metavar="OPPONENT", help="random (the default), mcts:SIMULATIONS or another checkpoint")
     add("--episodes", type=_at_least(1), default=100, metavar="N", help="default: 100")
-    add("--module", dest="module_id", metavar="ID", help="default: the one that was trained")
     add("--json", action="store_true", help="print one JSON object")
 
     add = command("play", "play", "Play a game against a checkpoint, or watch it in a Gymnasium env.")
-    add("checkpoint", help="a checkpoint, or a run's folder for its latest")
+    reads_a_checkpoint(add)
     add("--seat", type=_at_least(0), metavar="PLAYER", help="your player number (default: 0)")
     add("--episodes", type=_at_least(1), default=1, metavar="N", help="default: 1")
-    add("--module", dest="module_id", metavar="ID", help="default: the one that was trained")
     add("--video", metavar="FILE", help="write an .mp4 or .gif; the default without a screen")
+
+    compat.add_commands(command)
     return parser
 
 

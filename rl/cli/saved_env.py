@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.assembly import evaluation_config
-from rl.algorithms.saving import load_config
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.registry import EnvContext, make_env
 
 
-def saved_env(checkpoint: str, **options: Any) -> Any:
-    config = evaluation_config(load_config(checkpoint))
+def evaluation_env(config: AlgorithmConfig, **options: Any) -> Any:
+    config = evaluation_config(config)
     return make_env(config.env, EnvContext({**config.env_config, **options}))
 
 

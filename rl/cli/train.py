@@ -5,69 +5,94 @@ import math
 import shlex
 import signal
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from threading import Event
 from typing import Any
 
-from rl.cli.overrides import apply_override
-from rl.cli.presets import default_config
+from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.checkpoint_series import CheckpointSeries
+from rl.algorithms.run_log import RunLog
+from rl.algorithms.stopping import LIMITS, RETURN, reached
+from rl.cli.plan import Plan, make_plan, own_threshold
 from rl.cli.progress import headline, progress
-from rl.cli.run_folder import RESULTS, RunFolder, choose_folder
-from rl.env.registry import resolve
+from rl.cli.run_folder import CHECKPOINTS, RESOLVED, choose_folder
+from rl.data import checkpoint, durable
+from rl.data.documents import to_yaml
+from rl.data.results import RESULTS
+from rl.env.registry import env_name
 
 NOT_REACHED = 1
+REASONS = {LIMITS[name]: f"Reached the {name[:-1]} limit" for name in ("steps", "iterations")}
+REASONS[LIMITS["seconds"]] = "Reached the time limit"
 
 
 def run(args: argparse.Namespace) -> int:
-    config = default_config(args.algo, args.env, args.stop_steps).debugging(seed=args.seed)
-    for override in args.set:
-        apply_override(config, override)
-    if config.use_league and args.stop_return is not None:
-        raise ValueError(
-            "--stop-return means nothing in self-play, where one side's win is the other's loss. "
-            "Use --stop-seconds or --stop-steps."
-        )
-    name, goal = config.algo_class.__name__, args.stop_return
-    if (goal, args.stop_steps, args.stop_seconds) == (None, None, None):
-        goal = getattr(resolve(config.env), "reward_threshold", None)
-    path = choose_folder(args.out, args.env, name)
+    plan = make_plan(args)
+    config, document = plan.config, plan.document()
+    name, limits = config.algo_class.__name__, plan.stop or own_threshold(config)
+    subject = env_name(config.env) if config.env else Path(args.env or args.resume).stem
+    path = Path(args.resume).expanduser() if args.resume else choose_folder(args.out, subject, name)
+    series = CheckpointSeries(path / CHECKPOINTS, plan.checkpoints["keep"], plan.checkpoints["best_by"])
 
-    with config.build() as algorithm, closing(RunFolder(path)) as folder, _stop_requests() as interrupted:
-        how = " by self-play" if config.use_league else "" if goal is None else f" to a return of {goal:g}"
-        print(f"Training {name} on {args.env}{how}. Ctrl-C saves and stops.", flush=True)
-        with progress() as show:
-            while True:
-                result = algorithm.train()
-                folder.log(result)
-                show(result)
-                if args.checkpoint_every and algorithm.iteration % args.checkpoint_every == 0:
-                    folder.save(algorithm)
-                if reason := _reason_to_stop(args, goal, result) or (interrupted.is_set() and "Interrupted"):
-                    break
-        checkpoint = folder.save(algorithm)
+    with ExitStack() as exits:
+        algorithm = exits.enter_context(config.build())
+        if latest := checkpoint.numbered(series.folder)[-1:]:
+            algorithm.restore(latest[0], trust=True)
+        log = exits.enter_context(closing(RunLog(path, algorithm.iteration)))
+        durable.replace_file(path / RESOLVED, to_yaml(document).encode())
+        result = log.last if log.last.get("training_iteration") == algorithm.iteration else {}
+        if latest:
+            series.rank(latest[0], result)  # A kill may have come between the save and this.
+        interrupted = exits.enter_context(_stop_requests())
+        goal = f" to a return of {limits[RETURN]:g}" if RETURN in limits else ""
+        how = (" by self-play" if config.use_league else goal) + f" from iteration {algorithm.iteration}" * len(latest)
+        print(f"Training {name} on {subject}{how}. Ctrl-C saves and stops.", flush=True)
+        if not (latest and reached(limits, result)):
+            result = _train(algorithm, plan, limits, log, series, interrupted)
 
     figure, value = headline(result)
-    reached = "no finished episode" if math.isnan(value) else f"{figure} {value:.1f}"
-    steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
-    print(f"{reason}: {reached} after {steps:,} steps and {seconds:.1f} s.")
-    print(f"  checkpoint   {checkpoint}\n  results      {path / RESULTS}")
-    print(
-        f"  curves       tensorboard --logdir {shlex.quote(str(path))}\n  evaluate     rl eval {shlex.quote(str(path))}"
-    )
-    if args.stop_return is not None and not value >= args.stop_return:
-        print(f"The return of {args.stop_return:g} was not reached.", file=sys.stderr)
+    key = reached(limits, result)
+    reason = REASONS.get(key, "Reached the target") if key else "Interrupted"
+    outcome = "no finished episode" if math.isnan(value) else f"{figure} {value:.1f}"
+    print(f"{reason}: {outcome} after {result[LIMITS['steps']]:,} steps and {result[LIMITS['seconds']]:.1f} s.")
+    hints = {"curves": "rl plot", "evaluate": "rl eval"} | ({} if key else {"go on": "rl train --resume"})
+    print(f"  checkpoint   {checkpoint.numbered(series.folder)[-1]}\n  results      {path / RESULTS}")
+    print("\n".join(f"  {label:<13}{command} {shlex.quote(str(path))}" for label, command in hints.items()))
+    if RETURN in plan.stop and not value >= plan.stop[RETURN]:
+        print(f"The return of {plan.stop[RETURN]:g} was not reached.", file=sys.stderr)
         return NOT_REACHED
     return 0
 
 
-def _reason_to_stop(args: argparse.Namespace, goal: float | None, result: dict[str, Any]) -> str | None:
-    limits = [
-        ("Reached the target", goal, result["env_runners"]["episode_return_mean"]),
-        ("Reached the step limit", args.stop_steps, result["num_env_steps_sampled_lifetime"]),
-        ("Reached the time limit", args.stop_seconds, result["time_total_s"]),
-    ]
-    return next((reason for reason, limit, value in limits if limit is not None and value >= limit), None)
+def _train(
+    algorithm: Algorithm,
+    plan: Plan,
+    limits: dict[str, float],
+    log: RunLog,
+    series: CheckpointSeries,
+    interrupted: Event,
+) -> dict[str, Any]:
+    """Train, log and save until it is time to stop, and return the last result."""
+    every, every_seconds, saved_at = plan.checkpoints["every"], plan.checkpoints["every_seconds"], time.monotonic()
+    with progress() as show:
+        while True:
+            result = algorithm.train()
+            log.log(result)
+            is_last = True
+            try:  # Neither a closed pipe nor a misspelt limit may cost what has been trained.
+                show(result)
+                is_last = bool(reached(limits, result)) or interrupted.is_set()
+            finally:
+                is_due = every and algorithm.iteration % every == 0
+                if is_last or is_due or time.monotonic() - saved_at >= (every_seconds or math.inf):
+                    log.flush()
+                    series.save(algorithm, result)
+                    saved_at = time.monotonic()
+            if is_last:
+                return result
 
 
 @contextmanager

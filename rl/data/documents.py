@@ -17,6 +17,10 @@ _TOO_DEEP = f"it nests deeper than {MAX_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
 
 
+def is_config_file(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
 def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The file's sections, made of dicts, lists, text, numbers, flags and None. Every error names the file."""
     file = Path(path).expanduser()

@@ -1,6 +1,7 @@
 """Classes and functions by their `module:name`."""
 
 import functools
+import hashlib
 import inspect
 import os
 import re
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 from rl.errors import suggest
@@ -52,6 +54,30 @@ def full_name(value: Any) -> str:
 
 def constructor_arguments(value: Any) -> dict[str, Any] | None:
     """The keywords that make another object like this one, if it keeps each under its own name."""
-    parameters = inspect.signature(type(value)).parameters.values()
+    try:
+        parameters = inspect.signature(type(value)).parameters.values()
+    except ValueError:  # A built-in without a signature.
+        return None
     names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     return {name: getattr(value, name) for name in names} if all(hasattr(value, name) for name in names) else None
+
+
+def fingerprint(code: CodeType) -> str:
+    """The same for the same function in any process of one Python version, wherever in its file it stands."""
+
+    def text(constant: Any) -> str:
+        if isinstance(constant, frozenset):
+            return repr(sorted(map(repr, constant)))
+        return fingerprint(constant) if isinstance(constant, CodeType) else repr(constant)
+
+    parts = code.co_qualname, code.co_code, code.co_names, code.co_varnames, list(map(text, code.co_consts))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def bound_values(function: FunctionType) -> dict[str, Any] | None:
+    """What tells this function from another with the same code."""
+    try:
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # A variable that has no value yet.
+        return None
+    return {"closure": closure, "defaults": function.__defaults__, "keyword_defaults": function.__kwdefaults__}

@@ -62,6 +62,18 @@ def resolve(env: Any) -> Any:
     return max(versions, key=lambda spec: spec.version or 0)
 
 
+def imports_a_module(env: Any) -> bool:
+    """Whether `env` is Gymnasium's `module:Id`."""
+    return isinstance(env, str) and ":" in env and not env.startswith(OPEN_SPIEL_PREFIX)
+
+
+def is_known_everywhere(name: str) -> bool:
+    """Whether a process that has registered nothing takes the name to mean the same."""
+    meant = resolve(name)
+    entry_point = str(getattr(meant, "entry_point", ""))
+    return isinstance(meant, str) or (entry_point.startswith("gymnasium.envs.") and meant.name in entry_point)
+
+
 def env_name(env: Any) -> str:
     return env if isinstance(env, str) else str(getattr(env, "id", None) or getattr(env, "__name__", env))
 

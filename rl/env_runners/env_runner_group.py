@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from rl.core.rl_module.spec import Blueprint
@@ -45,6 +46,7 @@ class EnvRunnerGroup:
         rollout_fragment_length: int | str = "auto",
         max_lag: int | str = 0,
         metrics_num_episodes_for_smoothing: int | None = 100,
+        runner_class: Callable[..., EnvRunner] | None = None,
     ) -> None:
         self._fragment_length, self._max_lag, self._remote = (
             rollout_fragment_length,
@@ -61,11 +63,11 @@ class EnvRunnerGroup:
         self.new_episodes: list[EpisodeSummary] = []
         self.metrics = MetricsLogger()
         self.env_steps_lifetime = 0
-        self._pool = RunnerPool(runtime, runner, pool, self._equip)
+        self._pool = RunnerPool(runtime, partial(runner_class or EnvRunner, runner), pool, self._equip)
 
     def describe(self, with_state: bool = False) -> EnvDescription:
         """The env's spaces. Waits until every runner has made its envs."""
-        description: EnvDescription = self.foreach_env_runner(partial(EnvRunner.describe, with_state=with_state))[0]
+        description: EnvDescription = self.foreach_env_runner(methodcaller("describe", with_state))[0]
         self._num_envs, self.is_multi_agent = description.num_envs, description.is_multi_agent
         return description
 

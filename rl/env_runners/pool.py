@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rl.env_runners.env_runner import EnvRunner, EnvRunnerConfig
+from rl.env_runners.env_runner import EnvRunner
 from rl.errors import BadEnvData
 from rl.runtime import Future, Resources, Runtime, Worker
 
@@ -62,9 +62,13 @@ class RunnerPool:
     """Tracks every call's deadline. `equip` is called with each replacement, to bring it up to date."""
 
     def __init__(
-        self, runtime: Runtime, runner: EnvRunnerConfig, config: PoolConfig, equip: Callable[[Member], None]
+        self,
+        runtime: Runtime,
+        make_runner: Callable[..., EnvRunner],
+        config: PoolConfig,
+        equip: Callable[[Member], None],
     ) -> None:
-        self._runtime, self._runner, self._config, self._equip = runtime, runner, config, equip
+        self._runtime, self._make_runner, self._config, self._equip = runtime, make_runner, config, equip
         indices = range(1, config.num_env_runners + 1) if config.num_env_runners else [0]
         self.members = [Member(index, self._spawn(index, 0)) for index in indices]
         self._turns = itertools.count(1)
@@ -112,7 +116,7 @@ class RunnerPool:
             member.worker.stop(STOP_TIMEOUT_S)
 
     def _spawn(self, index: int, restarts: int) -> Worker:
-        factory = partial(EnvRunner, self._runner, index, restarts, self._runtime.share)
+        factory = partial(self._make_runner, index, restarts, self._runtime.share)
         return self._runtime.spawn(factory, self._config.resources)
 
     def _name(self, member: Member) -> str:

@@ -10,9 +10,10 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl
+from rl.algorithms.config_file import load_config
 from rl.cli.main import main
-from rl.cli.overrides import parse_value
-from rl.cli.saved_env import saved_env
+from rl.cli.saved_env import evaluation_env
+from rl.data.documents import parse_value
 from tests.helpers import Counter
 
 QUICK = [
@@ -61,7 +62,7 @@ def game(tmp_path_factory):
 
 def test_a_run_writes_results_events_and_checkpoints_and_its_folder_means_the_latest(pole):
     assert [result["training_iteration"] for result in results(pole)] == [1, 2, 3, 4, 5]
-    assert sorted(path.name[-1] for path in (pole / "checkpoints").iterdir()) == ["2", "4", "5"]
+    assert sorted(path.name[-1] for path in (pole / "checkpoints").glob("checkpoint_*")) == ["2", "4", "5"]
     entropies = EventAccumulator(str(pole)).Reload().Scalars("learners/default_policy/entropy")
     assert [event.step for event in entropies] == [128, 256, 384, 512, 640]
     with rl.Algorithm.from_checkpoint(pole) as algo:
@@ -159,7 +160,8 @@ def test_ctrl_c_on_a_terminal_saves_and_exits_cleanly(tmp_path):
 
 def test_a_game_is_self_play_with_ratings_and_a_win_matrix_in_tensorboard(game):
     assert results(game)[-1]["league"]["players"][:2] == ["random", "main_v1"]
-    assert saved_env(game).reset(seed=0)[0][0]["action_mask"].all()  # Random openings are for training alone.
+    env = evaluation_env(load_config(game / "resolved.yaml"))
+    assert env.reset(seed=0)[0][0]["action_mask"].all()  # Random openings are for training alone.
     tags = EventAccumulator(str(game)).Reload().Tags()
     assert "league/elo/main" in tags["scalars"] and tags["images"] == ["league/win_matrix"]
 

@@ -1,0 +1,100 @@
+"""What `rl train` is to do: a file, a preset or an earlier run, then the options, then `--set`."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.config_file import from_document, to_document
+from rl.algorithms.setting import NONE, POSITIVE, TEXT, whole
+from rl.algorithms.stopping import LIMITS, RETURN, checked_limits
+from rl.cli.presets import default_config
+from rl.cli.run_folder import RESOLVED
+from rl.cli.tuned import preset_config
+from rl.data.documents import is_config_file, read_document, with_overrides
+from rl.env.registry import resolve
+from rl.errors import suggest
+
+SAVING = {"every": NONE | whole(1), "every_seconds": NONE | POSITIVE, "keep": NONE | whole(1), "best_by": TEXT}
+
+
+@dataclass
+class Plan:
+    config: AlgorithmConfig
+    stop: dict[str, float]
+    checkpoints: dict[str, Any]
+
+    def document(self) -> dict[str, Any]:
+        short = {key: name for name, key in LIMITS.items()}
+        stop = {short.get(key, key): limit for key, limit in self.stop.items()}
+        return {**to_document(self.config), "stop": stop, "checkpoints": self.checkpoints}
+
+
+def make_plan(args: argparse.Namespace) -> Plan:
+    plan = _starting_point(args)
+    given = {key: getattr(args, f"stop_{name}") for name, key in LIMITS.items()}
+    plan.stop |= {key: limit for key, limit in given.items() if limit is not None}
+    saving = {"every": args.checkpoint_every, "keep": args.keep, "best_by": args.best_by}
+    plan.checkpoints |= {name: value for name, value in saving.items() if value is not None}
+    if args.seed is not None:
+        plan.config.debugging(seed=args.seed)
+    if args.set:
+        sections = {name: declared.section for name, declared in plan.config.declared_settings().items()}
+        if any(text.partition("=")[0].strip() == "algo" for text in args.set):
+            raise ValueError("--set cannot change the algorithm. Use --algo.")
+        plan = _from(with_overrides(plan.document(), args.set, sections), None)
+
+    config = plan.config
+    if config.use_league and RETURN in plan.stop:
+        raise ValueError(
+            "--stop-return means nothing in self-play, where one side's win is the other's loss. "
+            "Use --stop-seconds or --stop-steps."
+        )
+    evaluates = "evaluation/" * bool(config.evaluation_interval)
+    defaults = {
+        "every": None,
+        "every_seconds": 600,
+        "keep": None if plan.checkpoints.get("every") else 2,
+        "best_by": "league/elo/main" if config.use_league else evaluates + RETURN,
+    }
+    plan.checkpoints = defaults | plan.checkpoints
+    return plan
+
+
+def own_threshold(config: AlgorithmConfig) -> dict[str, float]:
+    """The limit of a run that was given none."""
+    threshold = getattr(resolve(config.env), "reward_threshold", None) if config.env else None
+    return {} if threshold is None else {RETURN: threshold}
+
+
+def _starting_point(args: argparse.Namespace) -> Plan:
+    if args.resume:
+        if args.env or args.algo or args.preset or args.out:
+            raise ValueError("--resume takes the env, the algorithm and the folder from its run. Leave those out.")
+        file = Path(args.resume).expanduser() / RESOLVED
+        if not file.is_file():
+            raise ValueError(f"There is no run at {args.resume}. Give the folder that holds its {RESOLVED}.")
+        return _from(read_document(file), file)
+    if not args.env:
+        raise ValueError("Give an env, a config file, or --resume DIR.")
+    if is_config_file(args.env):
+        if args.preset:
+            raise ValueError("--preset is for an env, and a config file has its own settings. Give one of them.")
+        return _from(read_document(args.env) | ({"algo": args.algo} if args.algo else {}), args.env)
+    if args.preset:
+        config, steps = preset_config(args.preset, args.env, args.algo, args.stop_steps)
+        return Plan(config, checked_limits({"steps": steps}), {})
+    return Plan(default_config(args.algo or "PPO", args.env, args.stop_steps), {}, {})
+
+
+def _from(document: dict[str, Any], file: str | Path | None) -> Plan:
+    saving, where = document.pop("checkpoints", None) or {}, f"{file}: " if file else ""
+    if not isinstance(saving, dict):
+        raise ValueError(f"{where}checkpoints is {saving!r:.80}, but must hold settings by name: {', '.join(SAVING)}.")
+    for name, value in saving.items():
+        if name not in SAVING:
+            raise ValueError(f"{where}checkpoints has no setting {name!r}.{suggest(name, SAVING, 'Settings')}")
+        if not SAVING[name].accepts(value):
+            raise ValueError(f"{where}checkpoints.{name} is {value!r:.80}, but must be {SAVING[name].wanted}.")
+    return Plan(*from_document(document, file), saving)
