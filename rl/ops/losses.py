@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 
-def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
+def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float, clip_high: float | None = None) -> Tensor:
     """PPO's per-row loss, -min(ratio × A, clipped ratio × A) (Schulman et al. 2017, eq. 7)."""
     costs = -advantages
-    return torch.maximum(ratio * costs, ratio.clamp(1 - clip, 1 + clip) * costs)
+    return torch.maximum(ratio * costs, ratio.clamp(1 - clip, 1 + (clip if clip_high is None else clip_high)) * costs)
 
 
 def squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
