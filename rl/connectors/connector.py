@@ -46,3 +46,9 @@ class Connector(nn.Module):
 
     def merge_statistics(self, statistics: Any) -> None:
         """On a learner, only while the module is trained: fold one fragment's statistics into the buffers."""
+
+    def get_runner_state(self) -> Any:
+        """What it holds between fragments on a runner, besides its buffers, as arrays and plain values."""
+
+    def set_runner_state(self, state: Any) -> None:
+        """Take back what `get_runner_state` gave."""

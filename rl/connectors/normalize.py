@@ -75,6 +75,12 @@ class MeanStdFilter(_Running):
         seen, self._seen = self._seen, []
         return _finite_moments(seen) if seen else None
 
+    def get_runner_state(self) -> Any:
+        return list(self._seen), tuple(self._provisional)
+
+    def set_runner_state(self, state: Any) -> None:
+        self._seen, self._provisional = list(state[0]), Moments(*state[1])
+
 
 def _finite_moments(seen: list[np.ndarray]) -> Moments | None:
     """A NaN ends its own fragment with an error. It must not live on in the statistics if training does."""
@@ -106,3 +112,9 @@ class RewardScaling(_Running):
         if variance > 0:
             batch[Columns.REWARDS] = batch[Columns.REWARDS] / np.float32(variance**0.5)
         return fresh
+
+    def get_runner_state(self) -> Any:
+        return dict(self._sums)
+
+    def set_runner_state(self, state: Any) -> None:
+        self._sums = dict(state)

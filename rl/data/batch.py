@@ -73,6 +73,10 @@ class Batch:
         """Each segment's last row."""
         return self.offsets[1:] - 1
 
+    def get_state(self) -> dict[str, Any]:
+        """The arguments that make this batch again."""
+        return dict(vars(self))
+
     def segments(self, start: int, stop: int) -> "Batch":
         """A view of segments `start` to `stop`."""
         part = slice(start, stop)

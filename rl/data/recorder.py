@@ -1,6 +1,7 @@
 """From arrays in time order to a `Batch` in segment order."""
 
-from collections.abc import Hashable, Sequence
+import copy
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,12 @@ class Recorder:
             del self._ended[stream], self._owners[stream]
         self._rows, self._finals = self._of_open_streams(self._rows), self._of_open_streams(self._finals)
         return batch
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: copy.copy(value) for name, value in vars(self).items()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        vars(self).update({name: copy.copy(state[name]) for name in vars(self)})
 
     def _cut(self, current: tuple[Any, dict[str, Tree]] | None, limit: int | None) -> Batch | None:
         paid, rewards = _merge(self._rewards)

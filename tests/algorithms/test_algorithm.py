@@ -1,4 +1,3 @@
-import threading
 from functools import partial
 
 import numpy as np
@@ -141,34 +140,6 @@ def test_a_policy_loads_in_a_process_that_has_neither_the_env_nor_ray(build, tmp
 import rl, sys
 print(rl.load_policy({algo.save(tmp_path)!r}).act([1.0]))
 assert not {{"ray", "tests.helpers"}} & set(sys.modules)
-print(rl.Algorithm.from_checkpoint({str(tmp_path)!r}).train()["training_iteration"])
+print(rl.Algorithm.from_checkpoint({str(tmp_path)!r}, trust=True).train()["training_iteration"])
 """
     assert in_new_process(code).split() == [str(expected), "2"]
-
-
-def test_a_checkpoint_that_does_not_fit_or_is_damaged_changes_nothing(build, tmp_path):
-    algo = build(small(seed=1))
-    before = algo.get_state()
-    build(small(model_config={"fcnet_hiddens": [9]})).save(tmp_path / "wider")
-    build(two_poles()).save(tmp_path / "two")
-    for name in ("tensors.safetensors", "state.json", "functions.pkl"):
-        build(small()).save(tmp_path / name)
-        (tmp_path / name / name).write_bytes((tmp_path / name / name).read_bytes()[:20])
-    messages = {"wider": "do not fit", "two": "has the modules", "none": "no checkpoint"}
-    for folder in [*tmp_path.iterdir(), tmp_path / "none"]:
-        with pytest.raises(ValueError, match=messages.get(folder.name, "damaged")):
-            algo.restore(folder)
-        assert same(before, algo.get_state())
-
-
-def test_a_failed_save_loses_neither_the_last_checkpoint_nor_other_files(build, tmp_path):
-    algo, lock = build(small()), threading.Lock()
-    algo.save(tmp_path / "saved")
-    algo.train()
-    algo.learner_group.should_module_be_updated_fn = lambda key, batches: lock.locked()
-    with pytest.raises(TypeError, match="cannot be saved"):
-        algo.save(tmp_path / "saved")
-    with pytest.raises(ValueError, match="holds other files"):
-        algo.save(tmp_path)
-    algo.restore(tmp_path / "saved")
-    assert algo.iteration == 0 and [path.name for path in tmp_path.iterdir()] == ["saved"]

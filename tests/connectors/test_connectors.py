@@ -104,7 +104,7 @@ def test_evaluation_and_the_loaded_policy_act_alike(build, tmp_path):
     algo = build(config)
     algo.train()
     sharpen(algo).evaluate()
-    policy, (episode,) = rl.load_policy(algo.save(tmp_path)), episodes
+    policy, (episode,) = rl.load_policy(algo.save(tmp_path), trust=True), episodes
     for _ in range(2):
         policy.reset()
         actions = [policy.act(obs, reward=1.0) for obs in episode.get_observations()[:-1]]

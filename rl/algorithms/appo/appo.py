@@ -16,6 +16,7 @@ from rl.core.learner.targets import TargetLearner
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
 from rl.data.columns import Columns
+from rl.data.encoding import is_plain
 from rl.data.samples import Samples
 from rl.ops.losses import clipped_surrogate, squared_error
 from rl.ops.returns import capped_ratios
@@ -122,6 +123,16 @@ class APPO(Algorithm):
             self.learner_group.update(self._reuses.pop(self._rng.integers(len(self._reuses))))
         self.learner_group.broadcast_weights(self.env_runner_group)
 
+    def get_state(self) -> dict[str, Any]:
+        """Batches on remote runners are left out, like all work in flight."""
+        held = [] if self.config.num_env_runners else self._reuses
+        reuses = [({key: batch.get_state() for key, batch in own.items()}, own.env_steps) for own in held]
+        return {**super().get_state(), "reuses": list(filter(is_plain, reuses)), "rng": self._rng.bit_generator.state}
+
     def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)
-        self._reuses.clear()
+        modules, self._rng.bit_generator.state = self.learner_group.blueprints, state["rng"]
+        self._reuses = [
+            Samples({key: Batch(**batch) for key, batch in batches.items() if key in modules}, env_steps)
+            for batches, env_steps in state["reuses"]
+        ]

@@ -254,6 +254,7 @@ class Learner:
             "modules": {key: module.get_state() for key, module in self.module.items()},
             "optimizers": {key: {n: o.get_state() for n, o in own.items()} for key, own in self.optimizers.items()},
             "timestep": self.timestep,
+            "metrics": self.metrics.get_state(),
             "rng": self._rng.bit_generator.state,
         }
 
@@ -261,6 +262,7 @@ class Learner:
         self.timestep = state["timestep"]
         if self.peers.rank == 0:
             self._rng.bit_generator.state = state["rng"]
+            self.metrics.set_state(state.get("metrics", {}))
         for key, weights in state["modules"].items():
             self.module[key].set_state(weights)
             for name, managed in self.optimizers[key].items():

@@ -184,9 +184,10 @@ class LearnerGroup:
         """Save a group that is used alone, with its filter."""
         return str(checkpoint.write(path, self.get_state(), {"functions": self.module_filter}))
 
-    def restore_from_path(self, path: str | os.PathLike[str]) -> None:
-        folder = checkpoint.find(path)
-        self.set_state({**checkpoint.read_state(folder), "module_filter": checkpoint.read_object(folder, "functions")})
+    def restore_from_path(self, path: str | os.PathLike[str], *, trust: bool = False) -> None:
+        """A filter that is a callable is code, and needs `trust`."""
+        saved = checkpoint.Checkpoint(path, trust)
+        self.set_state({**saved.state(), "module_filter": saved.object("functions")})
 
     def stop(self) -> None:
         """End the learners."""

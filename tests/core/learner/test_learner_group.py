@@ -84,9 +84,9 @@ def test_the_filter_survives_a_save_and_restore(build, tmp_path, value):
     algo.train()
     algo.learner_group.should_module_be_updated_fn = group.should_module_be_updated_fn = value
     restored, other = build(two_poles()), alone("a", "b")
-    restored.restore(algo.save(tmp_path / "algo"))
-    other.restore_from_path(group.save_to_path(tmp_path / "group"))
-    with rl.Algorithm.from_checkpoint(tmp_path / "algo") as rebuilt:
+    restored.restore(algo.save(tmp_path / "algo"), trust=callable(value))
+    other.restore_from_path(group.save_to_path(tmp_path / "group"), trust=callable(value))
+    with rl.Algorithm.from_checkpoint(tmp_path / "algo", trust=True) as rebuilt:
         assert list(restored.train()["learners"]) == list(rebuilt.train()["learners"]) == ["b"]
     assert list(other.update({"a": random_batch(5), "b": random_batch(5)})) == ["b"]
 
@@ -95,7 +95,7 @@ def test_a_lifted_filter_stays_lifted_and_a_run_without_one_leaves_the_configs(b
     build(two_poles()).save(tmp_path / "never")
     algo = build(two_poles(policies_to_train=["a"]))
     algo.learner_group.should_module_be_updated_fn = None
-    with rl.Algorithm.from_checkpoint(algo.save(tmp_path / "lifted")) as restored:
+    with rl.Algorithm.from_checkpoint(algo.save(tmp_path / "lifted"), trust=True) as restored:
         assert list(restored.train()["learners"]) == ["a", "b"]
         restored.restore(tmp_path / "never")
         assert list(restored.train()["learners"]) == ["a"]

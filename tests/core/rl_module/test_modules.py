@@ -156,7 +156,7 @@ def test_dropout_and_batch_norm_act_only_in_training(build, tmp_path, algo):
     weights = trained.get_weights()[MODULE]
     assert weights["body.1.num_batches_tracked"] > 0
     trained.env_runner_group.sample(20)
-    policy = rl.load_policy(trained.save(tmp_path))
+    policy = rl.load_policy(trained.save(tmp_path), trust=True)
     assert len({policy.act(np.zeros(4)) for _ in range(100)}) == 1
     assert same(policy.module.get_state(), weights) and same(trained.env_runner.module.get_state(), weights)
 
