@@ -7,6 +7,8 @@ _MODULES = {
     "rl.algorithms": ["Algorithm", "AlgorithmConfig"],
     "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
     "rl.algorithms.bc": ["BC", "BCConfig"],
+    "rl.algorithms.checkpoint_series": ["CheckpointSeries"],
+    "rl.algorithms.config_file": ["load_config"],
     "rl.algorithms.dqn": ["DQN", "DQNConfig", "DQNLearner"],
     "rl.algorithms.grpo": ["GRPO", "GRPOConfig", "GRPOLearner"],
     "rl.algorithms.impala": ["IMPALA", "IMPALAConfig", "IMPALALearner"],

@@ -1,0 +1,69 @@
+"""From a `GRPOConfig` to the generators and the rollout loop."""
+
+from contextlib import ExitStack
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+from rl.algorithms.grpo.config import GRPOConfig
+from rl.algorithms.grpo.placement import generator_resources
+from rl.llm.chat import Chat
+from rl.llm.collector import Batching
+from rl.llm.conversation import Limits
+from rl.llm.engine import Engine
+from rl.llm.filters import make_filters
+from rl.llm.generator import EmbeddedGenerator, Generator
+from rl.llm.player import Sampling
+from rl.llm.pools import Pools
+from rl.llm.runner import ConversationRunner, RunnerConfig
+from rl.llm.tasks import load_tasks
+from rl.runtime import LocalRuntime, Runtime
+
+
+def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> ConversationRunner:
+    """`config` is a planned one. `batching` overrides fields of `Batching`. The runner still needs its weights."""
+    tasks, chat = load_tasks(config.tasks), config.make_chat()
+    if not tasks:
+        raise ValueError("There is nothing to train on. Set environment(tasks=[rl.llm.Task(...)]).")
+    if (config.evaluation_interval or config.evaluation_before_training) and not any(t.validation_rows for t in tasks):
+        raise ValueError("Validation is asked for, but no task has rows for it. Give one Task(..., validation=...).")
+    settings = {**vars(config), "max_total_len": min(config.max_total_len, chat.context_length or config.max_total_len)}
+    own = {name.removeprefix("evaluation_"): value for name, value in settings.items() if "evaluation_" in name}
+    runner_config = RunnerConfig(
+        limits=_share_of(settings, Limits),
+        batching=_share_of(settings | batching, Batching),
+        sampling=_share_of(settings, Sampling),
+        validation=_share_of(settings | {name: value for name, value in own.items() if value is not None}, Sampling),
+        validation_prompts=config.evaluation_duration,
+        filters=make_filters(config.filters, chat.vocabulary, config.max_new_tokens),
+        sample_timeout_s=config.sample_timeout_s,
+        seed=config.seed,
+    )
+    with ExitStack() as on_failure:
+        fresh, stale = (make_pool(config, remote, chat, is_stale, on_failure) for is_stale in (False, True))
+        lockstep = config.max_lag == 0 and config.seed is not None and not config.generators
+        runner = ConversationRunner(chat, tasks, Pools(fresh, stale, config.stale_step, lockstep), runner_config)
+        on_failure.pop_all()
+    return runner
+
+
+def make_pool(config: GRPOConfig, remote: Runtime, chat: Chat, stale: bool, exits: ExitStack) -> list[Generator]:
+    """One pool's generators. `exits` gets their `close`."""
+    runtime, blueprint = remote if config.num_env_runners else LocalRuntime(), config.blueprint()
+    gpus = config.num_gpus_per_env_runner if config.num_env_runners else config.num_gpus_per_learner
+    engine = partial(Engine, blueprint, chat.end_ids, "cuda" if gpus else "cpu", config.kv_cache_tokens)
+    given = (config.stale_generators if stale else config.generators) or []
+    makers = [partial(make, blueprint) for make in (given if isinstance(given, list | tuple) else [given])]
+    makers += [
+        partial(EmbeddedGenerator, runtime, resources, engine, config.sample_timeout_s)
+        for resources in generator_resources(config, stale)
+    ]
+    pool: list[Generator] = []
+    for make in makers:
+        pool.append(make())
+        exits.callback(pool[-1].close)
+    return pool
+
+
+def _share_of(settings: dict[str, Any], part: Any) -> Any:
+    return part(**{field.name: settings[field.name] for field in fields(part) if field.name in settings})

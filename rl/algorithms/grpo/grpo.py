@@ -1,0 +1,71 @@
+"""GRPO's step, and validation beside it."""
+
+from concurrent.futures import Future
+from typing import Any
+
+from rl.algorithms.grpo.assembly import make_runner
+from rl.algorithms.grpo.config import GRPOConfig
+from rl.algorithms.llm.algorithm import LLMAlgorithm
+from rl.llm.runner import ConversationRunner, Validation
+from rl.runtime import Runtime
+
+
+class GRPO(LLMAlgorithm):
+    """Train on groups of conversations, each episode against its group, while the next ones are being played."""
+
+    config_class = GRPOConfig
+    env_runner_group: ConversationRunner
+    _validating: Future[Validation] | None = None
+    _validated: dict[str, Any] | None = None
+
+    def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> ConversationRunner:
+        """Validation shares the generators of training."""
+        return self.env_runner_group if in_evaluation else make_runner(self.config, runtime)
+
+    def training_step(self) -> None:
+        if self.iteration == 0 and self.config.evaluation_before_training:
+            self._start_validation()
+        with self.metrics.log_time(("timers", "sample_s")):
+            batches = self.env_runner_group.sample()
+        self.learn(batches)
+        with self.metrics.log_time(("timers", "broadcast_s")):
+            self.learner_group.broadcast_weights(self.env_runner_group)
+
+    def evaluate(self) -> dict[str, Any]:
+        """Play every task's validation rows with the present weights, and wait for the result."""
+        self._require_running()
+        self._start_validation()
+        self._finish_validation()
+        assert self._validated is not None
+        metrics, self._validated = self._validated, None
+        return metrics
+
+    def end_iteration(self, evaluates: bool) -> dict[str, Any]:
+        """A validation goes into the first result after its end, with the `version` that it was of."""
+        self.report.samples(f"step {self.iteration}", self.env_runner_group.last_rollouts)
+        if evaluates or (self.finished and self.config.evaluation_interval):
+            self._start_validation()
+        if self._validating and (self._validating.done() or self.finished):
+            self._finish_validation()
+        validated, self._validated = self._validated, None
+        return {"evaluation": validated} if validated else {}
+
+    def set_state(self, state: Any) -> None:
+        self._finish_validation()
+        super().set_state(state)
+
+    def _start_validation(self) -> None:
+        self._finish_validation()  # The generators hold one version at a time.
+        self._fire("on_evaluate_start")
+        self._validating = self.env_runner_group.start_validation()
+        if self.config.max_lag == 0:
+            self._finish_validation()
+
+    def _finish_validation(self) -> None:
+        if running := self._validating:
+            self._validating = None
+            with self.metrics.log_time(("timers", "validation_wait_s")):
+                validation = self.env_runner_group.wait(running, "validation")
+            self._validated = validation.metrics
+            self._fire("on_evaluate_end", evaluation_metrics=validation.metrics)
+            self.report.validation(validation.metrics, validation.rollouts)

@@ -1,0 +1,94 @@
+"""GRPO's loss: one of five policy losses, the reference KL and the entropy bonus."""
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rl.algorithms.llm.learner import LLMLearner
+from rl.core.learner.settings import Settings
+from rl.core.rl_module.rl_module import Columnar
+from rl.core.rl_module.spec import Blueprint
+from rl.data.columns import Columns
+from rl.llm.module import ENTROPY, CausalLMModule
+from rl.llm.rollout import POSITIONS
+from rl.llm.sharding import shard
+from rl.ops import token_losses as losses
+from rl.ops.losses import clipped_surrogate
+
+REFERENCE_LOGP, SEQUENCES = "reference_logp", "sequences"
+
+
+def clip_range(config: Any) -> tuple[float, float]:
+    """A sequence's mean ratio stays far closer to 1 than a token's, so GSPO has defaults of its own."""
+    low, high = (3e-4, 4e-4) if config.loss == "gspo" else (0.2, 0.2)
+    return config.clip_ratio_low or low, config.clip_ratio_high or high
+
+
+class GRPOLearner(LLMLearner):
+    """The reference is the model as it was loaded: with LoRA the base model, and else a frozen copy."""
+
+    def token_losses(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> dict[str, Tensor]:
+        logp, logq, advantages = fwd_out[Columns.ACTION_LOGP], batch[Columns.ACTION_LOGP], batch[Columns.ADVANTAGES]
+        ratio, (low, high) = losses.probability_ratio(logp - logq), clip_range(config)
+        policy_loss = {
+            "clipped": lambda: clipped_surrogate(ratio, advantages, low, high),
+            "dual_clip": lambda: losses.dual_clip(ratio, advantages, low, high, config.clip_ratio_c),
+            "gspo": lambda: losses.gspo(logp - logq, advantages, fwd_out[SEQUENCES], low, high),
+            "cispo": lambda: losses.cispo(logp, ratio, advantages, config.cispo_cap),
+            "masked": lambda: losses.masked_importance(
+                logp, logq, advantages, config.mask_threshold, config.mask_kl_coeff
+            ),
+        }[config.loss]()
+        terms = {
+            "total_loss": policy_loss - config.entropy_coeff * fwd_out[ENTROPY],
+            "policy_loss": policy_loss,
+            "entropy": fwd_out[ENTROPY],
+            "mismatch_kl": losses.sampled_kl(logp - logq),
+            "clip_fraction": _is_clipped(config, logp.detach(), logq, advantages, fwd_out[SEQUENCES]),
+        }
+        if config.kl_coeff:
+            terms["kl_loss"] = losses.reference_kl(logp, fwd_out[REFERENCE_LOGP])
+            terms["total_loss"] = terms["total_loss"] + config.kl_coeff * terms["kl_loss"]
+        return terms
+
+    def forward(self, module_id: str, micro_batch: Columnar) -> Columnar:
+        config, module = self.module_configs[module_id], self.module[module_id]
+        out = {SEQUENCES: ((micro_batch[POSITIONS] == 0).cumsum(0) - 1)[micro_batch[Columns.LOSS_MASK]]}
+        if config.kl_coeff:
+            with torch.no_grad(), module.without_adapters() if module.has_lora else contextlib.nullcontext():
+                reference = self.references.get(module_id, module).forward_train(
+                    micro_batch, temperature=config.temperature
+                )
+            out[REFERENCE_LOGP] = reference[Columns.ACTION_LOGP]
+        options = {"temperature": config.temperature, "entropy_gradient": bool(config.entropy_coeff)}
+        return out | module.forward_train(micro_batch, **options)
+
+    def build(self) -> None:
+        self.references: dict[str, CausalLMModule] = {}
+        super().build()
+
+    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
+        super().add_module(module_id, blueprint, config)
+        if config.kl_coeff and not self.module[module_id].has_lora:
+            self.references[module_id] = self.module[module_id].twin().requires_grad_(False)
+
+    def after_peers_joined(self) -> None:
+        super().after_peers_joined()
+        for reference in self.references.values():
+            shard(reference, self.device, self.peers.size)
+
+
+def _is_clipped(config: Any, logp: Tensor, logq: Tensor, advantages: Tensor, sequences: Tensor) -> Tensor:
+    """The tokens on which the chosen loss's limit acts."""
+    if config.loss == "masked":
+        return losses.has_moved(logp, logq, advantages, config.mask_threshold)
+    ratio = losses.probability_ratio(
+        losses.sequence_means(logp - logq, sequences) if config.loss == "gspo" else logp - logq
+    )
+    if config.loss == "cispo":
+        return ratio > config.cispo_cap
+    low, high = clip_range(config)
+    capped = (ratio > config.clip_ratio_c) & (config.loss == "dual_clip")
+    return ((advantages > 0) & (ratio > 1 + high)) | ((advantages < 0) & ((ratio < 1 - low) | capped))

@@ -1,0 +1,1 @@
+"""What GRPO and supervised training of language models share."""
