@@ -1,4 +1,4 @@
-"""The rollout loop: starts groups while the lag gate allows, and gathers them into batches. It lives on one event loop."""
+"""The rollout loop, on one event loop: starts groups while the lag gate allows, and gathers them into batches."""
 
 import asyncio
 from collections import Counter

@@ -54,7 +54,7 @@ class _Job:
 
 
 class EmbeddedGenerator:
-    """A thread that steps an engine while there is work. An engine on Ray that dies is replaced, and no reply is lost."""
+    """A thread that steps an engine while there is work. One on Ray that dies is replaced, and no reply is lost."""
 
     def __init__(self, runtime: Runtime, resources: Resources, engine: Callable[[], Engine], timeout_s: float) -> None:
         self._spawn, self._role, self._timeout_s = lambda: runtime.spawn(engine, resources), resources.role, timeout_s

@@ -15,7 +15,7 @@ EPISODE_TOKENS = "episode_tokens"  # How many tokens were sampled in the row's w
 
 @dataclass
 class TokenSequence:
-    """Tokens as the sampler saw them. `mask` marks the sampled ones, and the others' `logprobs` and `versions` are 0."""
+    """Tokens as the sampler saw them. `mask` marks the sampled ones; the others' `logprobs` and `versions` are 0."""
 
     tokens: list[int] = field(default_factory=list)
     mask: list[bool] = field(default_factory=list)

@@ -74,6 +74,8 @@ class ConversationRunner(TextSource):
 
     def sample(self) -> Samples:
         """The next step's batch."""
+        if not self._stream.tasks:
+            raise ValueError("No task has data to train on. Give one Task(name, data, ...).")
         return self._as_samples(self.wait(self._submit(self._collector.next_batch()), "a batch of rollouts"))
 
     def set_weights(self, handles: Mapping[str, WeightsHandle]) -> None:

@@ -39,7 +39,10 @@ def make_tiny_model(
     ids = {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
     with torch.random.fork_rng(devices=[]), quietly():
         torch.default_generator.manual_seed(seed)
-        config = LlamaConfig.from_dict({**sizes, **heads, **ids, "tie_word_embeddings": True})
+        # The usual 0.02 suits wide models. A narrow one that starts from it sits on a plateau.
+        config = LlamaConfig.from_dict(
+            {**sizes, **heads, **ids, "tie_word_embeddings": True, "initializer_range": 0.08}
+        )
         LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

@@ -78,7 +78,7 @@ class GRPOConfig(LLMConfig):
     kv_cache_tokens: int = setting("env_runners", 65536, whole(1),
         "Tokens in each generator's cache. Requests beyond it wait.")
     generators: Any = setting("env_runners", None, NONE | s.CALLABLES,
-        "Functions from the model's blueprint to a `Generator`, such as a client of vLLM, in place of the embedded ones.")
+        "In place of the embedded ones: functions from the model's blueprint to a `Generator`, such as vLLM's client.")
     stale_generators: Any = setting("env_runners", None, NONE | s.CALLABLES,
         "The same for the stale pool.")
     sample_timeout_s: float = setting("env_runners", 600.0, POSITIVE,

@@ -9,8 +9,7 @@ from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.assembly import callback_classes
 from rl.algorithms.setting import FLAG, NONE, POSITIVE, TEXT, number, one_of, setting, whole
 from rl.algorithms.settings import CommonSettings
-from rl.core.rl_module.spec import Blueprint
-from rl.data.columns import DEFAULT_MODULE_ID
+from rl.core.rl_module.spec import Blueprint, RLModuleSpec
 from rl.llm.chat import Chat
 from rl.llm.module import NO_SPACE, CausalLMModule
 from rl.runtime import Resources
@@ -108,7 +107,9 @@ class LLMConfig(AlgorithmConfig):
     def build_learner_group(self, *, env: Any = None, spaces: Mapping[str, Any] | None = None) -> "LearnerGroup":
         if env is not None or spaces is not None:
             raise ValueError("A language model has no env or spaces. Call build_learner_group() without arguments.")
-        return AlgorithmConfig.build_learner_group(self.planned(), spaces={DEFAULT_MODULE_ID: (NO_SPACE, NO_SPACE)})
+        config = self.planned()
+        vars(config)["rl_module_spec"] = RLModuleSpec(observation_space=NO_SPACE, action_space=NO_SPACE)
+        return AlgorithmConfig.build_learner_group(config)
 
     def validate(self) -> None:
         super().validate()
