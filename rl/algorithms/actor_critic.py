@@ -14,8 +14,10 @@ from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
+from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import adapt_kl_coeff, explained_variance, masked_mean
+from rl.ops.returns import generalized_advantages
 from rl.ops.schedules import Schedule, value_at
 
 # By result key: a per-row loss term, and its weight in the loss.
@@ -37,11 +39,6 @@ class KLPenaltySettings:
 
 
 class ActorCriticLearner(Learner):
-    def predicted_values(self, module_id: str, data: DeviceBatch) -> tuple[np.ndarray, np.ndarray]:
-        """The critic's value of each row, and of what follows each segment."""
-        module = self.module[module_id]
-        return checked_values(module, data.per_row(module.compute_values)), data.bootstrap_values(module)
-
     def combine(self, module_id: str, batch: Columnar, terms: Terms, policy: Any, values: Tensor) -> Tensor:
         """The mean of the weighted terms, less the entropy bonus. Reports them all after the last minibatch."""
         mask = batch.get(Columns.LOSS_MASK)
@@ -102,3 +99,16 @@ def checked_values(module: Any, values: np.ndarray) -> np.ndarray:
     if values.ndim != 1:  # [N, 1] would broadcast against the targets without any error.
         raise ValueError(f"{type(module).__name__}.compute_values() must give one number per row. Add .squeeze(-1).")
     return values
+
+
+def predicted_values(module: Any, data: DeviceBatch) -> tuple[np.ndarray, np.ndarray]:
+    """The critic's value of each row, and of what follows each segment."""
+    return checked_values(module, data.per_row(module.compute_values)), data.bootstrap_values(module)
+
+
+def gae_columns(module: Any, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
+    values, bootstrap = predicted_values(module, data)
+    advantages = generalized_advantages(
+        batch[Columns.REWARDS], values, batch.ends, bootstrap, config.gamma, config.lambda_
+    )
+    return {Columns.VF_PREDS: values, Columns.ADVANTAGES: advantages, Columns.VALUE_TARGETS: advantages + values}

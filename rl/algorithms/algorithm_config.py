@@ -30,8 +30,11 @@ class AlgorithmConfig(CommonSettings):
     default_algo: ClassVar[Any] = None
     default_learner_class: ClassVar[type["Learner"] | None] = None
     default_module_class: ClassVar[type[RLModule]] = DefaultRLModule
+    runner_class: ClassVar[Any] = None  # A subclass of EnvRunner, or a callable like one.
     # Inherited settings that mean nothing to this algorithm. They keep their defaults, and setting one is refused.
     not_applicable: ClassVar[tuple[str, ...]] = ()
+    # Settings that hold the user's data or code, which learners are not sent.
+    driver_only: ClassVar[tuple[str, ...]] = ()
     _frozen = False
 
     def __new__(cls, algo_class: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -98,6 +101,10 @@ class AlgorithmConfig(CommonSettings):
         self._set("callbacks", settings)
         self.callback_functions = {**self.callback_functions, **functions}
         return self
+
+    def offline_data(self, **settings: Any) -> Self:
+        """Where episodes are recorded, and where BC and MARWIL read theirs."""
+        return self._set("offline_data", settings)
 
     def evaluation(self, **settings: Any) -> Self:
         """When and how `train()` evaluates."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
@@ -34,6 +36,7 @@ def evaluation_config(config: AlgorithmConfig) -> AlgorithmConfig:
     per_runner = -(-config.evaluation_duration // max(1, config.evaluation_num_env_runners))
     own = {
         "explore": False,
+        "output": None,
         "num_env_runners": config.evaluation_num_env_runners,
         "num_envs_per_env_runner": min(config.num_envs_per_env_runner, per_runner),
     }
@@ -44,11 +47,29 @@ def make_runner_group(config: AlgorithmConfig, remote: Runtime, in_evaluation: b
     return EnvRunnerGroup(
         remote if config.num_env_runners else LocalRuntime(),
         _runner_config(config, in_evaluation),
-        _share_of(config, PoolConfig, resources=_runner_resources(config, in_evaluation)),
+        pool_config(config, in_evaluation),
         rollout_fragment_length=config.rollout_fragment_length,
         max_lag=config.max_lag,
         metrics_num_episodes_for_smoothing=None if in_evaluation else config.metrics_num_episodes_for_smoothing,
+        runner_class=config.runner_class,
     )
+
+
+def pool_config(config: AlgorithmConfig, in_evaluation: bool) -> PoolConfig:
+    pool: PoolConfig = _share_of(config, PoolConfig, resources=_runner_resources(config, in_evaluation))
+    return pool
+
+
+def describe_env(config: AlgorithmConfig, with_state: bool = False, close: bool = True) -> EnvDescription:
+    """The spaces of the config's env, of which one copy is made for this."""
+    runner: EnvRunner = (config.runner_class or EnvRunner)(
+        replace(_runner_config(config, False), num_envs_per_env_runner=1)
+    )
+    try:
+        return runner.describe(with_state)
+    finally:
+        if close:
+            runner.close()
 
 
 def make_learner_group(config: AlgorithmConfig, remote: Runtime, blueprints: Mapping[str, Blueprint]) -> LearnerGroup:
@@ -67,7 +88,7 @@ def make_learner_group(config: AlgorithmConfig, remote: Runtime, blueprints: Map
 def learner_settings(config: AlgorithmConfig) -> Settings:
     """All values but those that hold the user's env or callbacks, which a learner should not have to import."""
     left_out = ("env", "callbacks_class", "callback_functions", "evaluation_config", "algo_class", "_frozen")
-    values = {name: value for name, value in vars(config).items() if name not in left_out}
+    values = {name: value for name, value in vars(config).items() if name not in left_out + config.driver_only}
     if config.seed is None:  # Several learners must start from the same weights, and make the same draws.
         values["seed"] = derive_seed(None)
     return Settings({**values, "total_train_batch_size": config.total_train_batch_size})
@@ -93,11 +114,8 @@ def standalone_learner_group(config: AlgorithmConfig, env: Any, spaces: Mapping[
     description = EnvDescription({}, {})
     if any(spec.observation_space is None or spec.action_space is None for spec in specs.values()):
         is_instance = env is not None and not isinstance(env, str) and not callable(env)
-        config.environment((lambda: env) if is_instance else env).env_runners(num_envs_per_env_runner=1)
-        runner = EnvRunner(_runner_config(config, False))
-        description = runner.describe(needs_env_state(config, specs))
-        if not is_instance:
-            runner.close()
+        config.environment((lambda: env) if is_instance else env)
+        description = describe_env(config, needs_env_state(config, specs), close=not is_instance)
     mapping_fn = config.policy_mapping_fn or default_mapping(specs)
     blueprints = {key: blueprint_for(config, key, spec, description, mapping_fn) for key, spec in specs.items()}
     runtime = runtime_for([_learner_resources(config)] * config.num_learners, config.placement_timeout_s)
@@ -112,6 +130,10 @@ def standalone_learner_group(config: AlgorithmConfig, env: Any, spaces: Mapping[
 
 def _runner_config(config: AlgorithmConfig, in_evaluation: bool) -> EnvRunnerConfig:
     env, callbacks = resolve(config.env), callback_classes(config)
+    if config.output:
+        from rl.offline.recording import Recording  # It imports pyarrow.
+
+        callbacks.append(partial(Recording, Path(config.output).expanduser().absolute()))
     return _share_of(config, EnvRunnerConfig, env=env, callbacks=callbacks, in_evaluation=in_evaluation)
 
 

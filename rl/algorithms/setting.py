@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -94,6 +95,7 @@ NONE = Kind("None", lambda value: value is None)
 FLAG = Kind("True or False", lambda value: isinstance(value, bool))
 POSITIVE = Kind("a number above 0", lambda value: number().accepts(value) and value > 0)
 TEXT = Kind("a string", lambda value: isinstance(value, str))
+PATH = Kind("a path", lambda value: isinstance(value, str | os.PathLike))
 DICT = Kind("a dict", lambda value: isinstance(value, Mapping))
 CALLABLE = Kind("a callable", callable)
 CALLABLES = Kind("a class or function, or a list of them", _are_callables)

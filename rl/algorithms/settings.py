@@ -123,6 +123,9 @@ class CommonSettings:
     max_league_size: int = setting("self_play", 50, whole(1),
         "Beyond this many opponents, the oldest retires.")
 
+    output: Any = setting("offline_data", None, NONE | s.PATH,
+        "A folder in which the runners record their episodes. In `evaluation_config`, it records the evaluation's.")
+
     callbacks_class: Any = setting("callbacks", None, NONE | s.CALLABLES,
         "A subclass of `Callbacks`, or a list of them.")
     callback_functions: dict[str, Any] = setting("callbacks", {}, DICT,

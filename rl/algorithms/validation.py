@@ -21,6 +21,8 @@ EVALUATION_SETTINGS = (
     "callbacks_class",
     "callback_functions",
     "seed",
+    "output",
+    "input_",
 )
 
 

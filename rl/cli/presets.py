@@ -10,7 +10,9 @@ DEFAULT_HORIZON = 12_000_000
 
 def default_config(algo: str, env: str, stop_steps: int | None) -> AlgorithmConfig:
     config = AlgorithmConfig(algo).environment(env)
-    if env.startswith(OPEN_SPIEL_PREFIX):
+    if config.default_algo in ("BC", "MARWIL"):
+        config.evaluation(evaluation_interval=1)  # They play no other episodes.
+    elif env.startswith(OPEN_SPIEL_PREFIX):
         _set_up_game(config, env.removeprefix(OPEN_SPIEL_PREFIX), stop_steps or DEFAULT_HORIZON)
     return config
 
@@ -28,9 +30,9 @@ def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
     # One wide, unpadded convolution learns a board game sooner than deep padded ones, at a third of their cost.
     is_board = len(env.board_shape) == 3 and min(env.board_shape[1:]) > BOARD_WINDOW
     board = {"conv_filters": [[96, BOARD_WINDOW, 1, "valid"]], "channels_first": True} if is_board else {}
-    config.rl_module(
-        model_config={"fcnet_hiddens": [128, 128], "fcnet_activation": "relu", "vf_share_layers": True, **board}
-    )
+    replays = config.default_algo in ("DQN", "SAC")
+    model = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu", **board}
+    config.rl_module(model_config=model if replays else {**model, "vf_share_layers": True})
     config.env_runners(num_envs_per_env_runner=256)
     config.training(gamma=0.99 if env.pays_on_the_way else 1.0, grad_clip=1.0)
     if config.default_algo == "PPO":
@@ -45,5 +47,8 @@ def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
             lr=[[0, 2.5e-3], [horizon, 1e-4]],
             entropy_coeff=[[0, 0.15], [horizon, 0.06]],
         )
+    elif replays:
+        config.training(env_steps_per_update=256, training_intensity=8, n_step=1)
+        config.reporting(min_sample_timesteps_per_iteration=8192)
     else:
         config.training(train_batch_size_per_learner=1024).reporting(min_sample_timesteps_per_iteration=8192)

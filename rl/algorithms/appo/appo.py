@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl.algorithms.actor_critic import KLPenaltyLearner, KLPenaltySettings, Terms
+from rl.algorithms.actor_critic import KLPenaltyLearner, KLPenaltySettings, Terms, predicted_values
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.impala.impala import IMPALAConfig, vtrace_columns
 from rl.algorithms.setting import POSITIVE, number, setting, training, whole
@@ -41,7 +41,7 @@ class APPOLearner(KLPenaltyLearner, TargetLearner):
 
         logits, log_probs = data.per_row(evaluate)
         return {
-            **vtrace_columns(config, batch, log_probs, *self.predicted_values(module_id, data)),
+            **vtrace_columns(config, batch, log_probs, *predicted_values(self.module[module_id], data)),
             TARGET_DIST_INPUTS: logits,
             IMPORTANCE: capped_ratios(batch[Columns.ACTION_LOGP] - log_probs, config.target_worker_clipping),
         }

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl.algorithms.actor_critic import ActorCriticConfig, KLPenaltyLearner, KLPenaltySettings, Terms
+from rl.algorithms.actor_critic import ActorCriticConfig, KLPenaltyLearner, KLPenaltySettings, Terms, gae_columns
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.setting import NONE, POSITIVE, number, training
 from rl.core.learner.minibatches import DeviceBatch
@@ -13,7 +13,6 @@ from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import clipped_surrogate, squared_error
-from rl.ops.returns import generalized_advantages
 
 
 class PPOLearner(KLPenaltyLearner):
@@ -24,15 +23,7 @@ class PPOLearner(KLPenaltyLearner):
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         if Columns.ADVANTAGES in batch and Columns.VALUE_TARGETS in batch:
             return {}
-        values, bootstrap = self.predicted_values(module_id, data)
-        advantages = generalized_advantages(
-            batch[Columns.REWARDS], values, batch.ends, bootstrap, config.gamma, config.lambda_
-        )
-        return {
-            Columns.VF_PREDS: values,
-            Columns.ADVANTAGES: advantages,
-            Columns.VALUE_TARGETS: advantages + values,
-        }
+        return gae_columns(self.module[module_id], config, batch, data)
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         module = self.module[module_id]

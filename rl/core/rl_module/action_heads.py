@@ -45,6 +45,10 @@ class ActionHead:
     def to_env(self, actions: Tree, normalize: bool, clip: bool) -> Tree:
         raise NotImplementedError
 
+    def from_env(self, actions: Tree, normalize: bool) -> Tree:
+        """The inverse of `to_env`, for recorded actions."""
+        raise NotImplementedError
+
 
 class ChoiceHead(ActionHead):
     def __init__(self, n: int, start: int = 0) -> None:
@@ -58,6 +62,9 @@ class ChoiceHead(ActionHead):
 
     def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
         return actions + self.start if self.start else actions
+
+    def from_env(self, actions: np.ndarray, normalize: bool) -> np.ndarray:
+        return actions.astype(np.int64) - self.start
 
 
 class EpsilonGreedyHead(ChoiceHead):
@@ -101,6 +108,11 @@ class GaussianHead(ActionHead):
             actions = np.minimum(np.maximum(actions, self.space.low), self.space.high)
         return actions.astype(self.space.dtype)  # A copy, which the env is free to change.
 
+    def from_env(self, actions: np.ndarray, normalize: bool) -> np.ndarray:
+        if normalize:
+            actions = (actions - self._centre) / np.where(self._radius, self._radius, 1)
+        return actions.astype(np.float32)
+
 
 class SquashedGaussianHead(GaussianHead):
     """Its actions stay within [-1, 1], whatever the env's bounds, so log-probs do not depend on those."""
@@ -134,6 +146,9 @@ class ProductHead(ActionHead):
     def to_env(self, actions: Tree, normalize: bool, clip: bool) -> Tree:
         return self._join([part.to_env(own, normalize, clip) for part, own in zip(self.parts, self._split(actions))])
 
+    def from_env(self, actions: Tree, normalize: bool) -> Tree:
+        return self._join([part.from_env(own, normalize) for part, own in zip(self.parts, self._split(actions))])
+
     def _split(self, actions: Tree) -> Sequence[Tree]:
         return actions if self._keys is None else [actions[key] for key in self._keys]
 
@@ -150,6 +165,9 @@ class ChoicesHead(ProductHead):
 
     def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
         return (actions + self._starts).astype(self._dtype)
+
+    def from_env(self, actions: np.ndarray, normalize: bool) -> np.ndarray:
+        return actions.astype(np.int64) - self._starts
 
     def _split(self, actions: Tree) -> Sequence[Tree]:
         return actions.reshape(*actions.shape[: actions.ndim - self._starts.ndim], -1).unbind(-1)

@@ -39,6 +39,8 @@ class Actor:
             memories = {i: connector.initial_memory() for i, connector in enumerate(self.connectors)}
             self._start |= {i: to_numpy(memory) for i, memory in memories.items() if memory is not None}
         self.has_memory = bool(self._start)
+        # Whether what it sees depends on more of the past than the last action and reward.
+        self.needs_history = bool(self._start.keys() - {"first", Columns.ACTIONS})
         self.prepare(explore=True, training=False)
 
     def prepare(self, explore: bool, training: bool) -> None:
@@ -104,13 +106,13 @@ class Actor:
     def masks_of(self, infos: Any) -> np.ndarray:
         """An info without a mask allows everything."""
         every = np.ones(self._head.size, bool)
-        return self._mask([_joined(info.get(Columns.ACTION_MASK, every)) for info in infos])
+        return self._mask([joined_mask(info.get(Columns.ACTION_MASK, every)) for info in infos])
 
     def _to_env(self, actions: Tree) -> Tree:
         return self._head.to_env(actions, self.blueprint.normalize_actions, self.blueprint.clip_actions)
 
     def _mask(self, masks: Tree) -> np.ndarray:
-        mask = np.asarray(_joined(masks), bool)
+        mask = np.asarray(joined_mask(masks), bool)
         if mask.shape[1:] != (self._head.size,) or self._head.log_stds:
             raise BadEnvData(
                 f"action_mask has shape {mask.shape[1:]}, which does not fit {self.blueprint.action_space}. "
@@ -152,7 +154,7 @@ class Actor:
         return tree.tree_map(np.copy, to_numpy(output))  # An output may be a view of a weight.
 
 
-def _joined(mask: Any) -> Any:
+def joined_mask(mask: Any) -> Any:
     """Gymnasium writes a MultiDiscrete mask as a tuple of masks."""
     if isinstance(mask, tuple | dict) and np.ndim(next(tree.leaves(mask))[1]):
         return np.concatenate([leaf for _, leaf in tree.leaves(mask)], -1)

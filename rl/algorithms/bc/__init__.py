@@ -1,0 +1,5 @@
+"""Behaviour cloning: supervised learning of recorded actions."""
+
+from rl.algorithms.bc.bc import BC, BCConfig, BCLearner
+
+__all__ = ["BC", "BCConfig", "BCLearner"]

@@ -1,0 +1,101 @@
+"""MARWIL: its loss and its settings."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rl.algorithms.actor_critic import gae_columns
+from rl.algorithms.offline import OfflineAlgorithm, OfflineConfig
+from rl.algorithms.setting import NONE, POSITIVE, number, training
+from rl.core.learner import Learner
+from rl.core.learner.minibatches import DeviceBatch
+from rl.core.rl_module.rl_module import Columnar
+from rl.data.batch import Batch
+from rl.data.columns import Columns
+from rl.ops.losses import explained_variance, masked_mean
+
+
+class MARWILLearner(Learner):
+    """Cloning, with each action weighted by exp(beta × its advantage over the advantages' running size)."""
+
+    def build(self) -> None:
+        self.squared_advantages: dict[str, float] = {}
+        super().build()
+
+    def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
+        return gae_columns(self.module[module_id], config, batch, data)
+
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
+        module, mask = self.module[module_id], batch.get(Columns.LOSS_MASK)
+        policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
+        values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
+        advantages = batch[Columns.VALUE_TARGETS] - values
+        squared = masked_mean(advantages.square(), mask)
+
+        average = self._average(module_id)
+        if math.isfinite(latest := squared.item()):
+            average += config.moving_average_sqd_adv_norm_update_rate * (latest - average)
+        self.squared_advantages[module_id] = average
+        weights = (advantages.detach() * (config.beta / (1e-8 + math.sqrt(average)))).exp()
+        weights = weights.clamp(max=config.max_advantage_weight or math.inf)
+        policy_loss = -masked_mean(weights * policy.logp(batch[Columns.ACTIONS]), mask)
+
+        if self.is_last_minibatch:
+            report = {"policy_loss": policy_loss, "vf_loss": squared / 2, "moving_avg_sqd_adv_norm": average}
+            report["vf_explained_var"] = explained_variance(batch[Columns.VALUE_TARGETS], values, mask)
+            self.metrics.log_dict(report, key=module_id, window=1)
+        return policy_loss + config.vf_coeff / 2 * squared
+
+    def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        super().after_gradient_based_update(timesteps=timesteps)
+        for module_id, rows in self.updated.items():
+            self.squared_advantages[module_id] = self.peers.mean(self._average(module_id), rows)
+
+    def remove_module(self, module_id: str) -> None:
+        super().remove_module(module_id)
+        self.squared_advantages.pop(module_id, None)
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "squared_advantages": dict(self.squared_advantages)}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self.squared_advantages = dict(state.get("squared_advantages", {}))
+
+    def _average(self, module_id: str) -> float:
+        return self.squared_advantages.get(module_id, self.module_configs[module_id].moving_average_sqd_adv_norm_start)
+
+
+# fmt: off
+class MARWILConfig(OfflineConfig):
+    """MARWIL's settings."""
+
+    default_algo = "MARWIL"
+    default_learner_class = MARWILLearner
+
+    batch_mode = "complete_episodes"
+    lambda_: float = training(1.0, number(0, 1),
+        "GAE's trade of bias, at 0, against variance, at 1.")
+    beta: float = training(1.0, number(),
+        "How strongly better actions are preferred. At 0 it clones, and trains a critic beside that.")
+    vf_coeff: float = training(1.0, number(),
+        "The weight of the value loss.")
+    max_advantage_weight: float | None = training(20.0, NONE | POSITIVE,
+        "The cap on a row's weight.")
+    moving_average_sqd_adv_norm_start: float = training(100.0, POSITIVE,
+        "The first value of the running mean of squared advantages, whose root scales them.")
+    moving_average_sqd_adv_norm_update_rate: float = training(0.02, number(0, 1),
+        "How far each minibatch moves that mean.")
+    # fmt: on
+
+    def needs_rewards(self) -> bool:
+        return True
+
+
+class MARWIL(OfflineAlgorithm):
+    """Learn from mixed recordings to take those actions that did better than expected."""
+
+    config_class = MARWILConfig
