@@ -47,6 +47,7 @@ class Algorithm:
         self.iteration, self.time_total_s = 0, 0.0
         self.metrics = MetricsLogger()
         self.eval_env_runner_group: ExperienceSource | None = None
+        self._evaluation_state: Any = None  # A restored one, until there are evaluation runners to take it.
         self._stopped = False
         if config.seed is not None:
             seed_globals(derive_seed(config.seed, "driver"))
@@ -175,11 +176,14 @@ class Algorithm:
 
     def get_state(self) -> dict[str, Any]:
         """All that training has changed, as tensors and JSON values."""
+        evaluators = None if self.eval_env_runner_group is self.env_runner_group else self.eval_env_runner_group
         return {
             "iteration": self.iteration,
             "time_total_s": self.time_total_s,
             "metrics": self.metrics.get_state(),
             "env_runner_group": self.env_runner_group.get_state(),
+            "eval_env_runner_group": evaluators.get_state() if evaluators else self._evaluation_state,
+            "global_generators": saving.global_generators(self.config.seed),
             "learner_group": self.learner_group.get_state(),
             "league": self.league.get_state() if self.league else None,
         }
@@ -190,9 +194,12 @@ class Algorithm:
         self._roster.broadcast()
         self.iteration, self.time_total_s = state["iteration"], state["time_total_s"]
         self.metrics.set_state(state["metrics"])
-        self.env_runner_group.set_state(state["env_runner_group"])
-        if self.league and state["league"]:
+        if self.league and state["league"]:  # First, so that the episodes under way get its mapping.
             self.league.set_state(state["league"])
+        self.env_runner_group.set_state(state["env_runner_group"])
+        self._evaluation_state = state["eval_env_runner_group"]
+        self._resume_evaluation()
+        saving.set_global_generators(self.config.seed, state["global_generators"])
 
     def save_to_path(self, path: Path) -> str:
         """Write a checkpoint into a new folder or over an earlier one, and return its absolute path."""
@@ -280,7 +287,13 @@ class Algorithm:
             group.describe()
             self._roster.enrol(group, (self.config.evaluation_config or {}).get("policy_mapping_fn"))
             self.eval_env_runner_group = group
+            self._resume_evaluation()
         return self.eval_env_runner_group
+
+    def _resume_evaluation(self) -> None:
+        if self.eval_env_runner_group and self._evaluation_state:
+            self.eval_env_runner_group.set_state(self._evaluation_state)
+            self._evaluation_state = None
 
     def _start_evaluation(self) -> None:
         self._fire("on_evaluate_start")

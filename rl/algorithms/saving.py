@@ -1,9 +1,13 @@
 """What an algorithm puts into a checkpoint, and how it takes one over."""
 
 import os
+import random
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
+import torch
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.league import Matchmaker
@@ -89,6 +93,23 @@ def restore(
     roster.remap(mapping_fn or roster.configured_mapping_fn)
     state["learner_group"].setdefault("module_filter", module_filter or roster.configured_filter)
     set_state(state)
+
+
+def global_generators(seed: int | None) -> dict[str, Any] | None:
+    """Users' code and dropout draw from these. Only a seeded run has taken them over."""
+    if seed is None:
+        return None
+    version, words, gaussian = random.getstate()
+    python = version, np.array(words), gaussian
+    return {"seed": seed, "python": python, "numpy": np.random.get_state(legacy=False), "torch": torch.get_rng_state()}
+
+
+def set_global_generators(seed: int | None, state: Mapping[str, Any] | None) -> None:
+    if state and state["seed"] == seed:
+        version, words, gaussian = state["python"]
+        random.setstate((version, tuple(words.tolist()), gaussian))
+        np.random.set_state(state["numpy"])
+        torch.set_rng_state(state["torch"].clone())
 
 
 def _known_here(env: str) -> str | None:

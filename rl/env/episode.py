@@ -1,8 +1,9 @@
 """Episodes as callbacks and mapping functions see them. Training never reads these."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 
 from rl.data.columns import DEFAULT_MODULE_ID
 
@@ -33,6 +34,13 @@ class SingleAgentEpisode:
         self.actions: list[Any] = []
         self.rewards: list[float] = []
         self.infos: list[dict[str, Any]] = []
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """The inverse of `vars`."""
+        episode = cls(state["id_"])
+        vars(episode).update({name: state[name] for name in vars(episode)})
+        return episode
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -73,8 +81,22 @@ class MultiAgentEpisode:
         self.is_terminated = self.is_truncated = False
         self.env_t = 0
         self.modules: dict[Any, str] = {}
+        self.promised: dict[Any, str] = {}  # The modules of agents that have yet to appear.
         self.returns: dict[Any, float] = {}
         self.agent_episodes: dict[Any, SingleAgentEpisode] = defaultdict(lambda: SingleAgentEpisode(id_, None))
+
+    def get_state(self) -> dict[str, Any]:
+        """All but the mapping function."""
+        state = {name: value for name, value in vars(self).items() if name != "_mapping_fn"}
+        return {**state, "agent_episodes": {agent: vars(own) for agent, own in self.agent_episodes.items()}}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], mapping_fn: MappingFn) -> Self:
+        episode = cls(state["id_"], mapping_fn)
+        vars(episode).update({name: state[name] for name in episode.get_state() if name != "agent_episodes"})
+        for agent, own in state["agent_episodes"].items():
+            episode.agent_episodes[agent] = SingleAgentEpisode.from_state(own)
+        return episode
 
     def __len__(self) -> int:
         return self.env_t
@@ -93,8 +115,15 @@ class MultiAgentEpisode:
     def module_for(self, agent_id: Hashable) -> str:
         """The agent's module. The mapping function is asked once per agent and episode."""
         if agent_id not in self.modules:
-            self.modules[agent_id] = self._mapping_fn(agent_id, self)
+            self.modules[agent_id] = self.promised.get(agent_id) or self._mapping_fn(agent_id, self)
         return self.modules[agent_id]
+
+    def promise_modules(self, agent_ids: Iterable[Hashable]) -> None:
+        """Ask the mapping function now, as it is being replaced: a checkpoint holds only the latest one."""
+        for agent_id in agent_ids:
+            if agent_id not in self.modules and agent_id not in self.promised:
+                with suppress(Exception):  # It need not know an agent that never appears.
+                    self.promised[agent_id] = self._mapping_fn(agent_id, self)
 
     def get_return(self) -> float:
         """The sum over all agents."""

@@ -6,6 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl.env import snapshot
+
 AgentID = Any  # Anything hashable.
 PerAgent = dict[Any, Any]
 
@@ -18,6 +20,7 @@ class MultiAgentEnv:
 
     Declare spaces in `observation_spaces` and `action_spaces`, by agent, or in `observation_space` and
     `action_space` if all agents share them. For a centralised critic, you may offer `state_space` and `state()`.
+    With `get_state()` and `set_state(state)`, a restored run goes on in the middle of its episodes.
     """
 
     agents: Sequence[AgentID] = ()
@@ -114,6 +117,14 @@ def make_multi_agent(env: Any) -> type[MultiAgentEnv]:
                 if ends[agent] or cuts[agent]:
                     self._playing.remove(agent)
             return obs, rewards, *with_all_flags(ends, cuts, over=not self._playing), infos
+
+        def get_state(self) -> Any:
+            return self._playing, [snapshot.take(copy) for copy in self.envs]
+
+        def set_state(self, state: Any) -> None:
+            self._playing = state[0]
+            for copy, own in zip(self.envs, state[1], strict=True):
+                snapshot.put_back(copy, own)
 
         def close(self) -> None:
             for copy in self.envs:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from open_spiel.python.observation import make_observation
 
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
+from rl.env.snapshot import NoSnapshot
 from rl.errors import BadEnvData, suggest
 
 GameType = pyspiel.GameType
@@ -91,6 +92,23 @@ class OpenSpielEnv(MultiAgentEnv):
             rewards = {player: now - before for player, (now, before) in enumerate(zip(returns, self._paid))}
             self._paid = returns
         return obs, rewards, {"__all__": not obs}, {"__all__": False}, {}
+
+    def get_state(self) -> dict[str, Any]:
+        """The moves so far. OpenSpiel's own serialisation would unpickle the games that are written in Python."""
+        if self.game.get_type().chance_mode == GameType.ChanceMode.SAMPLED_STOCHASTIC:
+            raise NoSnapshot(f"{self.game} draws from a generator of its own")
+        return {"moves": self.position.history(), "paid": self._paid}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.position, self._paid, moves = self.game.new_initial_state(), state["paid"], iter(state["moves"])
+        for move in moves:
+            if self.position.is_simultaneous_node():
+                self.position.apply_actions([move, *(next(moves) for _ in self.possible_agents[1:])])
+            elif move in self.position.legal_actions():
+                self.position.apply_action(move)
+            else:
+                raise ValueError(f"{move} is no legal move in {self.game}")
+        self._advance()
 
     def render(self) -> str:
         return str(self.position)

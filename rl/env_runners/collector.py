@@ -1,6 +1,6 @@
 """What the single-agent and the multi-agent collector have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ class Collector:
     """Steps a runner's envs and feeds its lanes. An env whose episode ends starts another if `may_start`."""
 
     def __init__(self, rng: np.random.Generator, hook: EpisodeHook | None, record_infos: bool) -> None:
-        self._rng, self._hook, self._record_infos = rng, hook, record_infos
+        self.rng, self._hook, self._record_infos = rng, hook, record_infos
         # Replaced, never changed: an episode keeps the ones that it started with.
         self.lanes: dict[str, Lane] = {}
         self.mapping_fn: MappingFn
@@ -39,8 +39,27 @@ class Collector:
         """The rows that are complete. `limit` env steps are kept to exactly, where a step is a row."""
         raise NotImplementedError
 
+    def reseed(self, seeds: Sequence[int]) -> None:
+        """Reset each env with its seed. The next `start` begins with what those resets gave."""
+        raise NotImplementedError
+
+    def remap(self, lanes: dict[str, Lane], mapping_fn: MappingFn) -> None:
+        """For the episodes that start from now on."""
+        self.lanes, self.mapping_fn = lanes, mapping_fn
+
+    def lanes_in_play(self) -> list[Lane]:
+        """Those that episodes under way need, whether or not their modules have been removed since."""
+        return []
+
+    def get_state(self, lanes: list[Lane]) -> dict[str, Any]:
+        """Right after a `cut`. It shares what it holds, and names a lane by its place in `lanes`."""
+        return {"random": self.rng.bit_generator.state, "playing": self.playing}
+
+    def set_state(self, state: Mapping[str, Any], lanes: list[Lane]) -> None:
+        self.rng.bit_generator.state, self.playing, self.finished = state["random"], state["playing"], []
+
     def _new_episode_id(self) -> int:
-        return self._rng.bit_generator.random_raw() >> 4
+        return self.rng.bit_generator.random_raw() >> 4
 
 
 def lane_of(lanes: dict[str, Lane], module_id: str) -> Lane:

@@ -18,6 +18,7 @@ from rl.env.episode import EpisodeSummary, MappingFn
 from rl.env.joint_state import JointState
 from rl.env.registry import env_name
 from rl.env.vector import GymVector
+from rl.env_runners import resuming
 from rl.env_runners.collector import Collector
 from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, make_envs
 from rl.env_runners.lane import Lane, require_finite
@@ -70,7 +71,7 @@ class EnvRunner:
     ) -> None:
         self.config, self.worker_index, self._share = config, worker_index, share
         self.metrics = MetricsLogger(forwarding=True)
-        self._seed = derive_seed(config.seed, "runner", config.in_evaluation, worker_index, restarts)
+        self._seed = self._first_seed = derive_seed(config.seed, "runner", config.in_evaluation, worker_index, restarts)
         if worker_index and config.seed is not None:
             seed_globals(self._seed)
         self._hooks = Hooks(config.callbacks, config.callback_functions)
@@ -86,8 +87,11 @@ class EnvRunner:
         self.env: Any = envs.env if isinstance(envs, GymVector) else envs
         self.num_envs = envs.num_envs
         self._surplus = 0
-        seeds = [derive_seed(self._seed, "env", index) for index in range(self.num_envs)]
-        rest = seeds, np.random.default_rng(derive_seed(self._seed, "episodes")), hook, config.record_infos
+        self._each_env = [envs.env] if isinstance(envs, GymVector) else envs.envs
+        self._settings = resuming.describe_settings(
+            config.env, config.env_config, self.num_envs, type(envs), config.batch_mode, config.record_infos, bool(hook), config.seed
+        )
+        rest = self._env_seeds(), np.random.default_rng(derive_seed(self._seed, "episodes")), hook, config.record_infos
         try:
             self._collector: Collector = (
                 MultiAgentCollector(envs.envs, *rest, worker_index)
@@ -140,7 +144,7 @@ class EnvRunner:
         """Change the modules and the mapping for the episodes that start from now on."""
         lanes = {key: lane for key, lane in self._collector.lanes.items() if key not in removed}
         lanes |= {key: Lane(key, blueprint, derive_seed(self._seed, "module", key)) for key, blueprint in added.items()}
-        self._collector.lanes, self._collector.mapping_fn = lanes, mapping_fn
+        self._collector.remap(lanes, mapping_fn)
         self.load_weights(weights)
 
     def load_weights(self, handles: Sequence[WeightsHandle]) -> None:
@@ -187,6 +191,23 @@ class EnvRunner:
                     self._cut(None)
         return self._fragment(Samples(env_steps=steps))
 
+    def get_state(self) -> dict[str, Any]:
+        """The episodes under way and every random stream, if the envs' states can be had."""
+        state = resuming.capture(self._collector, self._each_env, self._settings)
+        return {**state, "seed": self._seed, "surplus": self._surplus}
+
+    def set_state(self, state: Mapping[str, Any], env_steps: int) -> None:
+        """Go on from `state`, or else with new episodes, from streams that the run has not used up to `env_steps`."""
+        if resuming.resume(self._collector, self._each_env, self._settings, state):
+            self._seed, self._surplus = state["seed"], state["surplus"]
+            return
+        self._abandon()
+        self._seed = derive_seed(self._first_seed, "resumed", env_steps)
+        self._collector.rng = np.random.default_rng(derive_seed(self._seed, "episodes"))
+        self._collector.reseed(self._env_seeds())
+        for key, lane in self._collector.lanes.items():
+            lane.actor.rng.bit_generator.state = np.random.PCG64(derive_seed(self._seed, "module", key)).state
+
     def close(self) -> None:
         self._envs.close()
 
@@ -201,6 +222,9 @@ class EnvRunner:
         except BaseException:
             self._abandon()  # Half a step cannot be continued.
             raise
+
+    def _env_seeds(self) -> list[int]:
+        return [derive_seed(self._seed, "env", index) for index in range(self.num_envs)]
 
     def _abandon(self) -> None:
         self._collector.playing = self._surplus = 0

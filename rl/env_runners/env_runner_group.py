@@ -154,7 +154,10 @@ class EnvRunnerGroup:
             return {str(agent): value for agent, value in by_agent.items()}
 
         episodes = [(e.total, e.length, named(e.returns), named(e.modules)) for e in self.recent_episodes]
+        runner = {"missing": "the runners were on Ray"}
         return {
+            "runner": runner if self._remote else self.foreach_env_runner(methodcaller("get_state"))[0],
+            "fragments": {**self._fragments, "dropped": self._fragments["dropped"] + len(self._requests)},
             "env_steps": self.env_steps_lifetime,
             "episodes": episodes,
             "metrics": self.metrics.get_state(),
@@ -162,8 +165,9 @@ class EnvRunnerGroup:
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Also drops the work in flight, which was sampled with other weights."""
-        self._fragments["dropped"] += len(self._requests)
-        self._requests.clear()
+        self._fragments, self._requests, self.new_episodes = Counter(state["fragments"]), [], []
+        runner = {"missing": "the runners are on Ray"} if self._remote else state["runner"]
+        self.foreach_env_runner(methodcaller("set_state", runner, state["env_steps"]))
         self.env_steps_lifetime = state["env_steps"]
         self.recent_episodes.clear()
         self.recent_episodes.extend(EpisodeSummary(*episode) for episode in state["episodes"])

@@ -1,5 +1,6 @@
 """One module on one runner: it acts, and its decisions are recorded."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,22 @@ class Lane:
             batch[Columns.ACTION_LOGP] = self.actor.log_probs(batch.columns)
         found = {i: connector.finish_fragment(batch) for i, connector in enumerate(self.actor.connectors)}
         return {i: statistics for i, statistics in found.items() if statistics is not None}
+
+    def get_state(self) -> dict[str, Any]:
+        """All but the weights, which the learners have."""
+        return {
+            "random": self.actor.rng.bit_generator.state,
+            "recorder": self.recorder.get_state(),
+            "connectors": [(type(own).__name__, own.get_runner_state()) for own in self.actor.connectors],
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.actor.rng.bit_generator.state = state["random"]
+        self.recorder.set_state(state["recorder"])
+        for connector, (name, own) in zip(self.actor.connectors, state["connectors"], strict=True):
+            if name != type(connector).__name__:
+                raise ValueError(f"{name} has been replaced by {type(connector).__name__}")
+            connector.set_runner_state(own)
 
 
 def require_finite(batch: Batch, env_name: str) -> None:

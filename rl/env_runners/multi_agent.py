@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from rl.core.rl_module.rl_module import Columnar
 from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
-from rl.env.episode import EpisodeSummary, MultiAgentEpisode
+from rl.env.episode import EpisodeSummary, MappingFn, MultiAgentEpisode
 from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
 from rl.env.spaces import stacker
@@ -36,16 +36,25 @@ class _Table:
         self.joint: JointState | None = None
         self.state: Any = None
 
+    def use(self, lanes: dict[str, Lane]) -> None:
+        self.lanes = lanes
+        if any(lane.actor.blueprint.state_space is not None for lane in lanes.values()):
+            self.joint = JointState(self.env)
+
+    def lanes_in_play(self) -> list[Lane]:
+        module_ids = [*self.episode.modules.values(), *self.episode.promised.values()]
+        return [self.lanes[module_id] for module_id in module_ids if module_id in self.lanes]
+
 
 class _Seat:
     """An agent in an episode. Its last row gathers `reward` until its next turn or its end."""
 
     __slots__ = ("agent", "info", "lane", "memory", "obs", "reward", "stream", "table")
 
-    def __init__(self, table: _Table, agent: Any) -> None:
+    def __init__(self, table: _Table, agent: Any, stream: int | None = None) -> None:
         self.table, self.agent = table, agent
         self.lane = lane_of(table.lanes, table.episode.module_for(agent))
-        self.stream = self.lane.recorder.open(table.episode.id_, agent)
+        self.stream = self.lane.recorder.open(table.episode.id_, agent) if stream is None else stream
         self.memory = self.lane.actor.initial_memory(1) if self.lane.actor.has_memory else {}
         self.reward = 0.0
         self.obs: Any = None
@@ -64,10 +73,19 @@ class MultiAgentCollector(Collector):
     ) -> None:
         super().__init__(rng, hook, record_infos)
         self._tables = [_Table(index, env) for index, env in enumerate(envs)]
-        self.first_resets = {i: check_reset(env.reset(seed=seed)) for i, (env, seed) in enumerate(zip(envs, seeds))}
+        self.reseed(seeds)
         self.first_infos = list(self.first_resets[0][1].values())
         self.first_agents = list(self.first_resets[0][0])
         self._started = worker_index << 32
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self.first_resets = {t.index: check_reset(t.env.reset(seed=seed)) for t, seed in zip(self._tables, seeds)}
+
+    def remap(self, lanes: dict[str, Lane], mapping_fn: MappingFn) -> None:
+        if self.playing and mapping_fn != self.mapping_fn:
+            for table in self._playing:
+                table.episode.promise_modules(table.env.agent_ids())
+        super().remap(lanes, mapping_fn)
 
     def start(self) -> None:
         self._due: dict[Lane, list[_Seat]] = defaultdict(list)
@@ -107,13 +125,54 @@ class MultiAgentCollector(Collector):
         self._used = {seat.lane: None for table in self._playing for seat in table.seats.values()}
         return {lane: batch for lane, batch in batches.items() if batch}
 
+    def lanes_in_play(self) -> list[Lane]:
+        return [lane for table in self._playing for lane in table.lanes_in_play()] if self.playing else []
+
+    def get_state(self, lanes: list[Lane]) -> dict[str, Any]:
+        def of_table(table: _Table) -> dict[str, Any]:
+            return {
+                "episode": table.episode.get_state(),
+                "lanes": list(map(lanes.index, table.lanes_in_play())),
+                "joint_state": table.state,
+                "seats": {
+                    agent: (seat.stream, seat.memory, seat.reward, seat.info if self._record_infos else NO_INFO)
+                    for agent, seat in table.seats.items()
+                },
+            }
+
+        state = {**super().get_state(lanes), "first_resets": self.first_resets, "started": self._started}
+        if self.playing:
+            state["tables"] = {table.index: of_table(table) for table in self._playing}
+            state["ready"] = {
+                lanes.index(lane): ([(seat.table.index, seat.agent) for seat in seats], *rest)
+                for lane, (seats, *rest) in self._ready.items()
+            }
+        return state
+
+    def set_state(self, state: Mapping[str, Any], lanes: list[Lane]) -> None:
+        super().set_state(state, lanes)
+        self.first_resets, self._started = state["first_resets"], state["started"]
+        self._due, self._paid, self._playing = defaultdict(list), defaultdict(list), []
+        for index, saved in state.get("tables", {}).items():
+            table = self._tables[index]
+            table.use(self.lanes | {lanes[place].module_id: lanes[place] for place in saved["lanes"]})
+            table.episode = MultiAgentEpisode.from_state(saved["episode"], self.mapping_fn)
+            table.state, table.seats, table.actions = saved["joint_state"], {}, {}
+            for agent, (stream, *rest) in saved["seats"].items():
+                seat = table.seats[agent] = _Seat(table, agent, stream)
+                seat.memory, seat.reward, seat.info = rest
+            self._playing.append(table)
+        self._used = {seat.lane: None for table in self._playing for seat in table.seats.values()}
+        self._ready = {
+            lanes[place]: ([self._tables[index].seats[agent] for index, agent in seats], *rest)
+            for place, (seats, *rest) in state.get("ready", {}).items()
+        }
+
     def _begin(self, table: _Table) -> None:
         episode = table.episode = MultiAgentEpisode(self._new_episode_id(), self.mapping_fn, self._started)
         self._started += 1
         if table.lanes is not self.lanes:
-            table.lanes = self.lanes
-            if any(lane.actor.blueprint.state_space is not None for lane in self.lanes.values()):
-                table.joint = JointState(table.env)
+            table.use(self.lanes)
         table.seats, table.actions = {}, {}
         if self._hook:
             self._hook("on_episode_created", episode, table.index)

@@ -1,6 +1,6 @@
 """Collecting from a single-agent vector env: one slot per env, and arrays that stay whole."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from rl.env.episode import EpisodeSummary, SingleAgentEpisode
 from rl.env.vector import Infos, Vector
 from rl.env_runners.collector import Collector, EpisodeHook
 from rl.env_runners.lane import Lane
+
+_UNDER_WAY = ("streams", "t", "returns", "resetting", "paused", "memory", "inputs")
 
 
 class SingleAgentCollector(Collector):
@@ -32,7 +34,10 @@ class SingleAgentCollector(Collector):
     ) -> None:
         super().__init__(rng, hook, record_infos)
         self._envs = envs
-        self.first_reset: tuple[Tree, Infos] | None = envs.reset(seeds)
+        self.reseed(seeds)
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self.first_reset: tuple[Tree, Infos] | None = self._envs.reset(seeds)
         self.first_infos = self.first_reset[1]
 
     def start(self) -> None:
@@ -84,6 +89,22 @@ class SingleAgentCollector(Collector):
     def cut(self, limit: int | None) -> dict[Lane, Batch]:
         batch = self._lane.recorder.cut((self._streams, self._inputs), limit)
         return {self._lane: batch} if batch else {}
+
+    def get_state(self, lanes: list[Lane]) -> dict[str, Any]:
+        state = {**super().get_state(lanes), "first_reset": self.first_reset}
+        if self.playing:
+            state |= {name: getattr(self, f"_{name}") for name in _UNDER_WAY}
+            state["infos"] = list(self._infos) if self._record_infos else []
+            state["episodes"] = {slot: vars(episode) for slot, episode in self._episodes.items()}
+        return state
+
+    def set_state(self, state: Mapping[str, Any], lanes: list[Lane]) -> None:
+        super().set_state(state, lanes)
+        self.first_reset = state["first_reset"]
+        if self.playing:
+            (self._lane,), self._infos = lanes, state["infos"]
+            vars(self).update({f"_{name}": state[name] for name in _UNDER_WAY})
+            self._episodes = {slot: SingleAgentEpisode.from_state(own) for slot, own in state["episodes"].items()}
 
     def _begin(self, slots: list[int], obs: Tree, rows: Sequence[int]) -> None:
         self._streams, self._t = self._streams.copy(), self._t.copy()
