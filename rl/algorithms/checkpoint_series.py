@@ -10,8 +10,8 @@ from typing import Any
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.setting import NONE, whole
-from rl.algorithms.stopping import RETURN, figure, result_key
 from rl.data import checkpoint, durable
+from rl.data.results import RETURN, figure, result_key
 
 LOWEST = "min:"
 

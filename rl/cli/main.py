@@ -92,6 +92,16 @@ def make_parser() -> argparse.ArgumentParser:
     add("--episodes", type=_at_least(1), default=1, metavar="N", help="default: 1")
     add("--video", metavar="FILE", help="write an .mp4 or .gif; the default without a screen")
 
+    add = command("plot", "plot", "Draw learning curves, and a league's ratings and win matrix.", seed=False)
+    add("folders", nargs="+", metavar="DIR", help="a run, or a folder of runs")
+    add("--out", default="curves.png", metavar="FILE", help="a .png, .svg or .pdf (default: curves.png)")
+    add("--metric", action="append", default=[], metavar="KEY", help="a result key; repeat it for more panels")
+    add("--x", choices=("steps", "seconds", "iterations"), help="default: steps")
+
+    add = command("export", "export", "Write a policy, with its connectors and state, as ONNX.", seed=False)
+    reads_a_checkpoint(add)
+    add("file", metavar="FILE.onnx", help="the file to write")
+
     compat.add_commands(command)
     return parser
 

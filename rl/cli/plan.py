@@ -8,11 +8,12 @@ from typing import Any
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.config_file import from_document, to_document
 from rl.algorithms.setting import NONE, POSITIVE, TEXT, whole
-from rl.algorithms.stopping import LIMITS, RETURN, checked_limits
+from rl.algorithms.stopping import checked_limits
 from rl.cli.presets import default_config
 from rl.cli.run_folder import RESOLVED
 from rl.cli.tuned import preset_config
 from rl.data.documents import is_config_file, read_document, with_overrides
+from rl.data.results import ELO, LIMITS, RETURN
 from rl.env.registry import resolve
 from rl.errors import suggest
 
@@ -56,7 +57,7 @@ def make_plan(args: argparse.Namespace) -> Plan:
         "every": None,
         "every_seconds": 600,
         "keep": None if plan.checkpoints.get("every") else 2,
-        "best_by": "league/elo/main" if config.use_league else evaluates + RETURN,
+        "best_by": ELO if config.use_league else evaluates + RETURN,
     }
     plan.checkpoints = defaults | plan.checkpoints
     return plan

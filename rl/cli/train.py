@@ -15,13 +15,13 @@ from typing import Any
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.checkpoint_series import CheckpointSeries
 from rl.algorithms.run_log import RunLog
-from rl.algorithms.stopping import LIMITS, RETURN, reached
+from rl.algorithms.stopping import reached
 from rl.cli.plan import Plan, make_plan, own_threshold
 from rl.cli.progress import headline, progress
 from rl.cli.run_folder import CHECKPOINTS, RESOLVED, choose_folder
 from rl.data import checkpoint, durable
 from rl.data.documents import to_yaml
-from rl.data.results import RESULTS
+from rl.data.results import LIMITS, RESULTS, RETURN
 from rl.env.registry import env_name
 
 NOT_REACHED = 1

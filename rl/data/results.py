@@ -1,12 +1,47 @@
-"""Reading a run's `result.jsonl`."""
+"""Results: their figures by key, and a run's `result.jsonl`."""
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from rl.errors import suggest
+
 RESULTS = "result.jsonl"
+RETURN, ELO = "env_runners/episode_return_mean", "league/elo/main"
+# Short names for the usual result keys.
+LIMITS = {
+    "return": RETURN,
+    "steps": "num_env_steps_sampled_lifetime",
+    "seconds": "time_total_s",
+    "iterations": "training_iteration",
+}
+PARTS = ("env_runners/", "learners/", "evaluation/", "league/")
+
+
+def result_key(setting: str, name: Any) -> str:
+    """The key that a short name stands for, or `name` itself if it can be one."""
+    key = LIMITS.get(name, name) if isinstance(name, str) else ""
+    if key not in LIMITS.values() and not key.startswith(PARTS):
+        raise ValueError(
+            f"{setting} is unknown.{suggest(name, [*LIMITS, *LIMITS.values()])} Give one of {', '.join(LIMITS)}, "
+            f"or a result key such as {RETURN}."
+        )
+    return key
+
+
+def figure(result: Mapping[str, Any], key: str) -> float:
+    """The number under a key such as `learners/main/entropy`, or NaN while its part of the result is missing."""
+    *parents, name = key.split("/")
+    level: Any = result
+    for parent in parents:
+        level = level.get(parent) if isinstance(level, Mapping) else None
+    if level and not (isinstance(level, Mapping) and isinstance(level.get(name, ""), Real | None)):
+        known = level if isinstance(level, Mapping) else ()
+        raise ValueError(f"The result has no number under {key}.{suggest(name, known)}")
+    return float("nan") if not level or level[name] is None else float(level[name])
 
 
 def read_results(path: Path) -> Iterator[tuple[dict[str, Any], int]]:

@@ -89,7 +89,14 @@ class EnvRunner:
         self._surplus = 0
         self._each_env = [envs.env] if isinstance(envs, GymVector) else envs.envs
         self._settings = resuming.describe_settings(
-            config.env, config.env_config, self.num_envs, type(envs), config.batch_mode, config.record_infos, bool(hook), config.seed
+            config.env,
+            config.env_config,
+            self.num_envs,
+            type(envs),
+            config.batch_mode,
+            config.record_infos,
+            bool(hook),
+            config.seed,
         )
         rest = self._env_seeds(), np.random.default_rng(derive_seed(self._seed, "episodes")), hook, config.record_infos
         try:
