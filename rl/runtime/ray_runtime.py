@@ -102,7 +102,8 @@ class RayRuntime:
         if self._group:
             strategy = PlacementGroupSchedulingStrategy(self._group, index)
             place = {"num_cpus": resources.cpus, "num_gpus": resources.gpus, "scheduling_strategy": strategy}
-        actor = ray.remote(_Host).options(**place).remote()
+        # Ray would keep a record of the last 100,000 calls, for a dashboard.
+        actor = ray.remote(_Host).options(enable_task_events=False, **place).remote()
         actor.build.remote(factory)
         return RayWorker(actor, lambda: self._free[resources].append(index))
 
