@@ -60,6 +60,7 @@ class Killer(threading.Thread):
 def main(minutes: float, interval: float, folder: Path) -> bool:
     config = default_config("APPO", f"open_spiel:{GAME}", None).env_runners(num_env_runners=2).debugging(seed=0)
     config.env_runners(num_envs_per_env_runner=64).self_play(snapshot_interval=3, max_league_size=6)
+    config.fault_tolerance(max_consecutive_env_runner_failures=10)  # On a busy machine a kill may hit a restart.
     killer, series = Killer(interval), CheckpointSeries(folder / "checkpoints", keep=2, best_by="league/elo/main")
     with config.build() as algo:
         killer.start()

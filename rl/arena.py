@@ -150,7 +150,7 @@ def play_match(
 
     Each deal and opening is played once from every seat, so luck favours neither side.
     """
-    seats, outcomes = env.agent_ids(), Counter[float]()
+    seats, outcomes = MultiAgentEnv.agent_ids(env), Counter[float]()
     for game in range(games):
         round_, own = seed + game // len(seats), seats[game % len(seats)]
         players = {agent: player if agent == own else opponent for agent in seats}

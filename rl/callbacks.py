@@ -1,6 +1,6 @@
 """Users' code at fixed points of a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rl.errors import refuse_unknown_hooks
@@ -45,6 +45,15 @@ class Callbacks:
     ) -> None:
         """The episode is over and whole, and the env has not been reset yet."""
 
+    def on_env_runner_stop(self, *, env_runner: Any, **kwargs: Any) -> None:
+        """The runner is about to close its envs."""
+
+    def get_state(self) -> Any:
+        """What the algorithm's instance wants kept in checkpoints, as tensors and JSON values."""
+
+    def set_state(self, state: Any) -> None:
+        """Take back what `get_state` gave, unless that was None."""
+
 
 RLlibCallback = Callbacks
 HOOKS = tuple(name for name in vars(Callbacks) if name.startswith("on_"))
@@ -68,6 +77,15 @@ class Hooks:
 
     def watch_episodes(self) -> bool:
         return any(hooks for name, hooks in self._by_name.items() if name.startswith("on_episode"))
+
+    def get_state(self) -> dict[str, Any]:
+        states = {type(instance).__name__: instance.get_state() for instance in self.instances}
+        return {name: state for name, state in states.items() if state is not None}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        for instance in self.instances:
+            if type(instance).__name__ in state:
+                instance.set_state(state[type(instance).__name__])
 
     def __getitem__(self, name: str) -> list[Callable[..., Any]]:
         return self._by_name[name]

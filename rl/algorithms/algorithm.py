@@ -183,6 +183,7 @@ class Algorithm:
             "metrics": self.metrics.get_state(),
             "env_runner_group": self.env_runner_group.get_state(),
             "eval_env_runner_group": evaluators.get_state() if evaluators else self._evaluation_state,
+            "callbacks": self._hooks.get_state(),
             "global_generators": saving.global_generators(self.config.seed),
             "learner_group": self.learner_group.get_state(),
             "league": self.league.get_state() if self.league else None,
@@ -199,6 +200,7 @@ class Algorithm:
         self.env_runner_group.set_state(state["env_runner_group"])
         self._evaluation_state = state["eval_env_runner_group"]
         self._resume_evaluation()
+        self._hooks.set_state(state["callbacks"])
         saving.set_global_generators(self.config.seed, state["global_generators"])
 
     def save_to_path(self, path: Path) -> str:

@@ -15,7 +15,7 @@ def evaluation_env(config: AlgorithmConfig, **options: Any) -> Any:
 
 def is_game(env: Any) -> bool:
     """Whether one policy can take any seat against others."""
-    if not isinstance(env, MultiAgentEnv) or len(env.agent_ids()) < 2:
+    if not isinstance(env, MultiAgentEnv) or len(agents := MultiAgentEnv.agent_ids(env)) < 2:
         return False
-    spaces = [(env.get_observation_space(agent), env.get_action_space(agent)) for agent in env.agent_ids()]
+    spaces = [(env.get_observation_space(agent), env.get_action_space(agent)) for agent in agents]
     return all(pair == spaces[0] for pair in spaces)

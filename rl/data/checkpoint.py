@@ -204,10 +204,6 @@ def read_state(path: str | os.PathLike[str]) -> Any:
     return Checkpoint(path).state()
 
 
-def read_object(path: Path, name: str) -> Any:
-    return Checkpoint(path, True).object(name)
-
-
 def _write_parts(folder: Path, state: Any, objects: dict[str, Any]) -> list[str]:
     """Write all files and the manifest, and return the former's names."""
     encoder, pickles, spans = Encoder(), b"", []

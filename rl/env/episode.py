@@ -1,13 +1,16 @@
 """Episodes as callbacks and mapping functions see them. Training never reads these."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from rl.data.columns import DEFAULT_MODULE_ID
+from rl.data import tree
+from rl.data.columns import DEFAULT_MODULE_ID, Columns
 
 Indices = int | slice | Sequence[int] | None
+PerAgent = Mapping[Any, Any]
 MappingFn = Callable[[Any, Any], str]
 
 
@@ -34,6 +37,12 @@ class SingleAgentEpisode:
         self.actions: list[Any] = []
         self.rewards: list[float] = []
         self.infos: list[dict[str, Any]] = []
+        self.action_masks: list[Any] = []  # One per observation: a copy of its info's, or None.
+
+    def observe(self, obs: Any, info: Mapping[str, Any]) -> None:
+        self.observations.append(obs)
+        self.infos.append(dict(info))
+        self.action_masks.append(copy.deepcopy(info.get(Columns.ACTION_MASK)))
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -124,6 +133,25 @@ class MultiAgentEpisode:
             if agent_id not in self.modules and agent_id not in self.promised:
                 with suppress(Exception):  # It need not know an agent that never appears.
                     self.promised[agent_id] = self._mapping_fn(agent_id, self)
+
+    def extend(
+        self, actions: PerAgent, obs: PerAgent, rewards: PerAgent, terminateds: PerAgent, infos: PerAgent
+    ) -> None:
+        """Add a step, or a reset, to the history that callbacks may ask for."""
+        agents = self.agent_episodes
+        for agent, action in actions.items():
+            agents[agent].actions.append(action)
+            if len(agents[agent].rewards) < len(agents[agent].actions):
+                agents[agent].rewards.append(0.0)
+        for agent, reward in rewards.items():
+            agents[agent].rewards[-1:] = [sum(agents[agent].rewards[-1:]) + float(reward)]
+        for agent, seen in obs.items():
+            agents[agent].observe(tree.tree_map(copy.copy, seen), infos.get(agent, {}))
+            agents[agent].module_id = self.modules.get(agent)
+        for agent in infos.keys() - obs.keys():
+            agents[agent].infos.append(dict(infos[agent]))
+        for agent, own in agents.items():
+            own.is_terminated |= bool(terminateds.get(agent) or terminateds.get("__all__"))
 
     def get_return(self) -> float:
         """The sum over all agents."""

@@ -18,10 +18,10 @@ class JointState:
         if env.state_space is not None:
             self.space = env.state_space
             return
-        if not env.agent_ids():
+        if not (agents := MultiAgentEnv.agent_ids(env)):
             raise ValueError("centralized_critic needs the env's possible_agents, or its state_space and state().")
         size = 0
-        for agent in env.agent_ids():
+        for agent in agents:
             space = env.get_observation_space(agent)
             start, size = size, size + flat_box(space).shape[0]
             self._parts[agent] = slice(start, size), stacker(space), flattener(space)

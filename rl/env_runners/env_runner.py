@@ -16,6 +16,7 @@ from rl.data.recorder import Recorder
 from rl.data.samples import Part, Samples
 from rl.env.episode import EpisodeSummary, MappingFn
 from rl.env.joint_state import JointState
+from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.registry import env_name
 from rl.env.vector import GymVector
 from rl.env_runners import resuming
@@ -132,7 +133,7 @@ class EnvRunner:
             )
         assert isinstance(collector, MultiAgentCollector)
         env = envs.envs[0]
-        agents = env.agent_ids() or collector.first_agents
+        agents = MultiAgentEnv.agent_ids(env) or collector.first_agents
         return EnvDescription(
             {agent: env.get_observation_space(agent) for agent in agents},
             {agent: env.get_action_space(agent) for agent in agents},
@@ -216,7 +217,10 @@ class EnvRunner:
             lane.actor.rng.bit_generator.state = np.random.PCG64(derive_seed(self._seed, "module", key)).state
 
     def close(self) -> None:
-        self._envs.close()
+        try:
+            self._hooks.fire("on_env_runner_stop", env_runner=self)
+        finally:
+            self._envs.close()
 
     @contextmanager
     def _running(self, training: bool) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Collecting from multi-agent envs: one seat per env and agent, and one forward pass per module and step."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -84,7 +83,7 @@ class MultiAgentCollector(Collector):
     def remap(self, lanes: dict[str, Lane], mapping_fn: MappingFn) -> None:
         if self.playing and mapping_fn != self.mapping_fn:
             for table in self._playing:
-                table.episode.promise_modules(table.env.agent_ids())
+                table.episode.promise_modules(MultiAgentEnv.agent_ids(table.env))
         super().remap(lanes, mapping_fn)
 
     def start(self) -> None:
@@ -182,7 +181,7 @@ class MultiAgentCollector(Collector):
         for agent, seen in obs.items():
             self._give_turn(table, agent, seen, infos.get(agent, NO_INFO))
         if self._hook:
-            _extend(episode, {}, obs, {}, infos)
+            episode.extend({}, obs, {}, {}, infos)
             self._hook("on_episode_start", episode, table.index)
 
     def _step_env(self, table: _Table) -> bool:
@@ -214,7 +213,7 @@ class MultiAgentCollector(Collector):
                 self._give_turn(table, agent, seen, infos.get(agent, NO_INFO))
 
         if self._hook:
-            _extend(episode, actions, obs, rewards, infos)
+            episode.extend(actions, obs, rewards, terminateds, infos)
             episode.is_terminated, episode.is_truncated = (
                 bool(all_terminated),
                 bool(over and not all_terminated),
@@ -267,20 +266,3 @@ class MultiAgentCollector(Collector):
         if (space := actor.blueprint.state_space) is not None:
             inputs[Columns.ENV_STATE] = stacker(space)([seat.table.state for seat in seats])
         return inputs, memory
-
-
-def _extend(episode: MultiAgentEpisode, actions: PerAgent, obs: PerAgent, rewards: PerAgent, infos: PerAgent) -> None:
-    """Keep the history that callbacks may ask for."""
-    agents = episode.agent_episodes
-    for agent, action in actions.items():
-        agents[agent].actions.append(action)
-        if len(agents[agent].rewards) < len(agents[agent].actions):
-            agents[agent].rewards.append(0.0)
-    for agent, reward in rewards.items():
-        agents[agent].rewards[-1:] = [sum(agents[agent].rewards[-1:]) + float(reward)]
-    for agent, seen in obs.items():
-        agents[agent].observations.append(tree.tree_map(copy.copy, seen))
-        agents[agent].infos.append(dict(infos.get(agent, NO_INFO)))
-        agents[agent].module_id = episode.modules.get(agent)
-    for agent in infos.keys() - obs.keys():
-        agents[agent].infos.append(dict(infos[agent]))

@@ -115,8 +115,7 @@ class SingleAgentCollector(Collector):
             if self._hook:
                 episode = self._episodes[slot] = SingleAgentEpisode(episode_id, self._lane.module_id)
                 self._hook("on_episode_created", episode, slot)
-                episode.observations.append(tree.take(obs, row))
-                episode.infos.append(dict(self._infos[slot]))
+                episode.observe(tree.take(obs, row), self._infos[slot])
                 self._hook("on_episode_start", episode, slot)
 
     def _end(self, ended: dict[int, bool]) -> None:
@@ -168,7 +167,6 @@ class SingleAgentCollector(Collector):
         for slot, episode in self._episodes.items():
             episode.actions.append(actions[slot])
             episode.rewards.append(float(rewards[slot]))
-            episode.observations.append(tree.take(obs, slot))
-            episode.infos.append(dict(self._infos[slot]))
+            episode.observe(tree.take(obs, slot), self._infos[slot])
             episode.is_terminated, episode.is_truncated = ended.get(slot) is True, ended.get(slot) is False
             self._hook("on_episode_step", episode, slot)

@@ -1,5 +1,6 @@
 """N iterations, a save, a new process and M more are N + M unbroken."""
 
+import copy
 import hashlib
 import json
 import random
@@ -57,8 +58,17 @@ def against(opponents):
 
 
 class OwnLeague(rl.Callbacks):
+    snapshots = 0
+
+    def get_state(self):
+        return self.snapshots
+
+    def set_state(self, state):
+        self.snapshots = state
+
     def on_train_result(self, *, algorithm, **kwargs):
-        name, weights = f"v{algorithm.iteration}", algorithm.get_weights()
+        self.snapshots += 1
+        name, weights = f"v{self.snapshots}", algorithm.get_weights()
         opponents = [key for key in weights if key != "main"] + [name]
         algorithm.add_module(name, weights=weights["main"], new_agent_to_module_mapping_fn=against(opponents))
 
@@ -152,7 +162,7 @@ def test_a_snapshot_holds_all_of_a_gymnasium_env(name):
     first, second = (gym.make(name, max_episode_steps=30) for _ in range(2))
     first.reset(seed=1), second.reset(seed=2)
     play(first, 47)
-    snapshot.put_back(second, snapshot.take(first))
+    snapshot.put_back(second, copy.deepcopy(snapshot.take(first)))
     assert same(play(first, 70), play(second, 70))
 
 
