@@ -63,8 +63,8 @@ class PolicyGraph(nn.Module):
             output = {Columns.ACTIONS: self._to_env(self._blueprint.action_space, own), **output}
         if self.state_size:
             memory |= {"first": torch.zeros_like(given[STATE][:, 0]), Columns.ACTIONS: output[Columns.ACTIONS]}
-            kept = tree.tree_map(lambda start, leaf: leaf.reshape(leaf.shape[0], start.numel()), self._start, memory)
-            parts = [leaf.float() for _, leaf in tree.leaves(kept)]
+            kept = tree.leaves(tree.tree_map(lambda _, leaf: leaf, self._start, memory))
+            parts = [leaf.reshape(leaf.shape[0], -1).float() for _, leaf in kept if leaf.numel()]
             output[NEXT_STATE] = torch.cat([torch.ones_like(given[STATE][:, :1]), *parts], 1)
         self.output_names[:], values = zip(*tree.leaves(output))
         return values
@@ -75,6 +75,8 @@ class PolicyGraph(nn.Module):
         def unpack(start: Tensor) -> Tensor:
             nonlocal used
             used += (size := start.numel())
+            if not size:  # Torch's exporter crashes on reshaping an empty tensor.
+                return state[:, :0]
             values = torch.where(is_under_way, state[:, used - size : used], start.reshape(1, size).float())
             return values.reshape(state.shape[0], *start.shape[1:]).to(start.dtype)
 

@@ -17,7 +17,7 @@ from rl.algorithms.run_log import jsonable
 from rl.env import snapshot
 from rl.metrics import flatten
 from tests.core.rl_module.test_modules import Noisy
-from tests.helpers import MODULE, Counter, in_new_process, on_runners, same, small, two_poles
+from tests.helpers import MODULE, Counter, box, in_new_process, on_runners, same, small, two_poles
 
 LSTM = {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 5}
 FILTERS = [rl.MeanStdFilter(), rl.PrevActionsPrevRewards(), rl.FrameStacking(2), rl.RewardScaling()]
@@ -33,6 +33,11 @@ REPLAY = {
 
 class Walk(Counter):
     """Offers its state, and draws from its own generator and from the global ones."""
+
+    observation_space = box(4)
+
+    def observe(self):
+        return self.np_random.normal(self.t, size=4)
 
     def step(self, action):
         obs, _, *rest = super().step(action)
