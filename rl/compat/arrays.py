@@ -1,0 +1,52 @@
+"""The array helpers that RLlib's scripts import."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rl.data import tree
+from rl.data.tensors import to_numpy, to_torch
+from rl.env.spaces import leaf_spaces
+from rl.ops.losses import explained_variance as explained_variance
+
+
+def batch(list_of_structs: Sequence[Any]) -> Any:
+    return tree.stack(list_of_structs)
+
+
+def unbatch(batches_struct: Any) -> list[Any]:
+    return list(tree.unstack(batches_struct))
+
+
+def flatten_space(space: spaces.Space) -> list[spaces.Space]:
+    return [leaf for _, leaf in leaf_spaces(space)]
+
+
+def convert_to_numpy(x: Any) -> Any:
+    return list(map(convert_to_numpy, x)) if isinstance(x, list) else to_numpy(x)
+
+
+def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
+    return (
+        [convert_to_torch_tensor(item, device) for item in x] if isinstance(x, list) else to_torch(x, device or "cpu")
+    )
+
+
+def softmax(x: Any, axis: int = -1) -> np.ndarray:
+    return torch.as_tensor(x).softmax(axis).numpy()
+
+
+def sigmoid(x: Any) -> np.ndarray:
+    return torch.as_tensor(x).sigmoid().numpy()
+
+
+def one_hot(x: Any, space: Any = None, *, depth: int = 0) -> Any:
+    """RLlib has two of this name: for a tensor and its space, and for an array and its depth."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return torch.cat([one_hot(x[..., i], part) for i, part in enumerate(space)], -1)  # type: ignore[call-overload]
+    if isinstance(space, spaces.Discrete):
+        return torch.nn.functional.one_hot(x.long(), int(space.n))
+    return np.eye(space or depth or np.max(x) + 1, dtype=np.float32)[np.asarray(x, int)]
