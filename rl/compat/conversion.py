@@ -16,7 +16,8 @@ from rl.compat.connectors import ConnectorV2, MeanStdFilter, with_sorted_keys
 from rl.compat.envs import MultiAgentEnv
 from rl.compat.episodes import with_rllib_episode
 from rl.compat.rllib_checkpoint import MODULES, RLlibCheckpoint
-from rl.compat.specs import MultiRLModuleSpec, RLModuleSpec
+from rl.compat.specs import DefaultModelConfig, MultiRLModuleSpec, RLModuleSpec
+from rl.compat.spellings import NO_EFFECT
 from rl.compat.trainables import get_algorithm_class
 from rl.connectors import Connector
 from rl.data.columns import DEFAULT_MODULE_ID
@@ -31,6 +32,7 @@ CONVERTIBLE = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 _NOT_COPIED = [
     "class",
     "policies",
+    "model",
     "_rl_module_spec",
     "_per_module_overrides",
     "_is_atari",
@@ -38,6 +40,7 @@ _NOT_COPIED = [
 ]
 # Without these, the policy would act differently.
 _ESSENTIAL = ("num_atoms", "_module_to_env_connector", "add_default_connectors_to_module_to_env_pipeline")
+_MODEL_OPTIONS = (*vars(DefaultModelConfig()), "dueling", "twin_q")
 _IN_THIS_PROCESS = {
     **dict.fromkeys(["num_env_runners", "num_learners", "evaluation_num_env_runners", "num_gpus_per_learner"], 0),
     **dict.fromkeys(["evaluation_interval", "evaluation_config", "callbacks_class", "output"]),
@@ -73,11 +76,11 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
     if family is None:
         raise ValueError(f"{saved.folder} is {algorithm.__name__}'s. Only {', '.join(CONVERTIBLE)} can be converted.")
     config = get_algorithm_class(family).get_default_config()
-    for name, value in saved.changed_settings(family).items():
+    for name, value in _worth_keeping(saved.changed_settings(family)).items():
         try:
             if _extends_rllib(value):
                 raise ValueError(f"{value.__name__} still extends RLlib's classes. Migrate it, and convert again.")
-            config.update_from_dict({} if name in _NOT_COPIED else {name: value})
+            config.update_from_dict({name: value})
         except ValueError as error:
             if name in _ESSENTIAL:
                 raise
@@ -96,12 +99,23 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
     return config
 
 
+def _worth_keeping(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without those that would warn at every load, though the user may never have written them."""
+    kept = {name: value for name, value in settings.items() if name not in (*_NOT_COPIED, *NO_EFFECT)}
+    if total := kept.pop("train_batch_size", None):
+        kept.setdefault("_train_batch_size_per_learner", total // max(1, kept.get("num_learners", 1)))
+    kept.get("replay_buffer_config", {}).pop("metrics_num_episodes_for_smoothing", None)
+    return kept
+
+
 def _is_default_piece(kind: Any) -> bool:
     return hasattr(kind, "stands_for") or (kind.__module__.startswith("ray.rllib.connectors.common."))
 
 
 def _extends_rllib(value: Any) -> bool:
-    return isinstance(value, type) and any(base.__module__.startswith("ray.rllib") for base in value.__mro__)
+    """A class that one of RLlib's functions made was pickled whole, and has been rebuilt on our bases."""
+    bases = value.__mro__ if isinstance(value, type) else ()
+    return any(base.__module__.startswith("ray.rllib") and "<locals>" not in base.__qualname__ for base in bases)
 
 
 def _is_known(env: str) -> bool:
@@ -128,7 +142,8 @@ def _spec(saved: RLlibCheckpoint, module_id: str) -> RLModuleSpec:
         raise ValueError(
             f"{module_id!r} acts in a Dict whose keys are not sorted, which RLlib and we lay out differently."
         )
-    return RLModuleSpec(None, given["observation_space"], actions, given["model_config"])
+    options = {name: value for name, value in given["model_config"].items() if name in _MODEL_OPTIONS}
+    return RLModuleSpec(None, given["observation_space"], actions, options)
 
 
 def _fill(saved: RLlibCheckpoint, config: Any, agents: list[Any], say: Say, learner: Any) -> None:

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from rl.algorithms.stopping import RETURN
 from rl.compat.refusals import POLICY, refuse
 from rl.compat.spellings import no_effect
 from rl.metrics import flatten
 
-ITERATION, STEPS = "training_iteration", "num_env_steps_sampled_lifetime"
+ITERATION, STEPS, RETURN = "training_iteration", "num_env_steps_sampled_lifetime", "env_runners/episode_return_mean"
 # Each sets the config's setting of the same name, if it is given.
 _SETTINGS = {
     "num_env_runners": int,
