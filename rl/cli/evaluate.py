@@ -3,12 +3,14 @@
 import argparse
 import json
 import math
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.assembly import evaluation_config
 from rl.algorithms.saving import open_algorithm, saved_config
 from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, play_match
 from rl.cli.saved_env import evaluation_env, is_game
@@ -17,19 +19,29 @@ from rl.ops.seeding import derive_seed
 from rl.policy import Policy, load_policy, policy_in
 from rl.runtime.threads import threads_for
 
+DEFAULT_EPISODES = 100
+
 
 def run(args: argparse.Namespace) -> int:
     saved = open_algorithm(args.checkpoint, args.trust)
     config = saved_config(saved)
-    with closing(evaluation_env(config)) as env:
+    args.episodes = args.episodes or DEFAULT_EPISODES
+    with ExitStack() as exits:
+        env = exits.enter_context(closing(evaluation_env(config))) if evaluation_config(config).env else None
+        if args.record and env is None:
+            raise ValueError("--record needs an env to play in, and this run had none. Leave it out.")
         if is_game(env) and (args.against or args.module_id or hasattr(env, "game") or config.use_league):
+            if args.record:
+                from rl.offline.recording import RecordedMatch
+
+                env = exits.enter_context(closing(RecordedMatch(env, args.record)))
             with threads_for(0):
                 report, text = _match(args, env, policy_in(saved, args.module_id, args.seed))
         elif args.against or args.module_id:
             raise ValueError("--against and --module are for games whose players have the same spaces. Leave them out.")
         else:
-            report, text = _returns(args)
-    print(json.dumps(report) if args.json else text)
+            report, text = _returns(args, config)
+    print(json.dumps(report) if args.json else text + f"\nRecorded in {args.record}" * bool(args.record))
     return 0
 
 
@@ -63,18 +75,23 @@ def _opponent(name: str, env: Any, policy: Policy, seed: int, trust: bool) -> Pl
     return PolicyPlayer(other)
 
 
-def _returns(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+def _returns(args: argparse.Namespace, config: AlgorithmConfig) -> tuple[dict[str, Any], str]:
     here = {"num_env_runners": 0, "num_learners": 0, "num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0}
     once = {
         "evaluation_num_env_runners": 0,
         "evaluation_parallel_to_training": False,
         "evaluation_duration": args.episodes,
+        "output": None,  # Never into the training run's recordings.
+        "evaluation_config": {**(config.evaluation_config or {}), "output": args.record},
     }
     seed = derive_seed(args.seed, "eval")  # With the run's own, it would go on with the run's episodes.
     with Algorithm.from_checkpoint(args.checkpoint, trust=args.trust, seed=seed, **here, **once) as algorithm:
         metrics = algorithm.evaluate()["env_runners"]
         assert algorithm.eval_env_runner_group
         returns = [episode.total for episode in algorithm.eval_env_runner_group.recent_episodes]
+    if not returns:  # Without an env, it has read episodes that it was not trained on.
+        report = {key: value for key, value in metrics.items() if key.startswith("action_") or key.endswith("_read")}
+        return report, "  ".join(f"{key} {value:.4g}" for key, value in report.items())
     mean = fmean(returns)
     margin = 1.96 * stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
     report = {

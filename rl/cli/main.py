@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
+from rl.cli.llm import arguments as llm
 from rl.compat import arguments as compat
 
 USAGE_ERROR, INTERRUPTED = 2, 130
@@ -15,7 +16,8 @@ USAGE_ERROR, INTERRUPTED = 2, 130
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     try:
-        return int(import_module(args.module if "." in args.module else f"rl.cli.{args.module}").run(args))
+        module = llm.module_for(args) or args.module
+        return int(import_module(module if "." in module else f"rl.cli.{module}").run(args))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python's last flush fails too.
         return 1
@@ -83,7 +85,8 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("eval", "evaluate", "Measure a checkpoint's greedy return, or its score in a game.")
     reads_a_checkpoint(add)
     add("--against", metavar="OPPONENT", help="random (the default), mcts:SIMULATIONS or another checkpoint")
-    add("--episodes", type=_at_least(1), default=100, metavar="N", help="default: 100")
+    add("--episodes", type=_at_least(1), metavar="N", help="default: 100")
+    add("--record", metavar="DIR", help="also write the episodes, for offline training")
     add("--json", action="store_true", help="print one JSON object")
 
     add = command("play", "play", "Play a game against a checkpoint, or watch it in a Gymnasium env.")
@@ -102,6 +105,7 @@ def make_parser() -> argparse.ArgumentParser:
     reads_a_checkpoint(add)
     add("file", metavar="FILE.onnx", help="the file to write")
 
+    llm.add_commands(command)
     compat.add_commands(command)
     return parser
 

@@ -29,8 +29,11 @@ def status_line(result: dict[str, Any]) -> str:
     ]
     if league := result.get("league"):
         parts += [f"league {league['size']:>2}", f"win rate {_shown(league['win_rate'], 2):>4}"]
-    if evaluation := result.get("evaluation"):
-        parts.append(f"evaluation {evaluation['env_runners']['episode_return_mean']:.1f}")
+    evaluation = result.get("evaluation", {}).get("env_runners", {})
+    if "action_logp_mean" in evaluation:
+        parts.append(f"evaluation log-prob {evaluation['action_logp_mean']:.2f}")
+    elif evaluation:
+        parts.append(f"evaluation {evaluation['episode_return_mean']:.1f}")
     return "  ".join([*parts, f"{steps / seconds:>7,.0f} steps/s", f"{seconds:.1f} s"])
 
 

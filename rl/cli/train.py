@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         result = log.last if log.last.get("training_iteration") == algorithm.iteration else {}
         if latest:
             series.rank(latest[0], result)  # A kill may have come between the save and this.
-        interrupted = exits.enter_context(_stop_requests())
+        interrupted = exits.enter_context(stop_requests())
         goal = f" to a return of {limits[RETURN]:g}" if RETURN in limits else ""
         how = (" by self-play" if config.use_league else goal) + f" from iteration {algorithm.iteration}" * len(latest)
         print(f"Training {name} on {subject}{how}. Ctrl-C saves and stops.", flush=True)
@@ -96,7 +96,7 @@ def _train(
 
 
 @contextmanager
-def _stop_requests() -> Iterator[Event]:
+def stop_requests() -> Iterator[Event]:
     """The first Ctrl-C or SIGTERM lets the iteration end, so that what is saved is whole. The second aborts."""
     requested = Event()
 

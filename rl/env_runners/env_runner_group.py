@@ -154,9 +154,8 @@ class EnvRunnerGroup:
             return {str(agent): value for agent, value in by_agent.items()}
 
         episodes = [(e.total, e.length, named(e.returns), named(e.modules)) for e in self.recent_episodes]
-        runner = {"missing": "the runners were on Ray"}
         return {
-            "runner": runner if self._remote else self.foreach_env_runner(methodcaller("get_state"))[0],
+            "runners": self.get_runner_states(),
             "fragments": {**self._fragments, "dropped": self._fragments["dropped"] + len(self._requests)},
             "env_steps": self.env_steps_lifetime,
             "episodes": episodes,
@@ -166,12 +165,19 @@ class EnvRunnerGroup:
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Also drops the work in flight, which was sampled with other weights."""
         self._fragments, self._requests, self.new_episodes = Counter(state["fragments"]), [], []
-        runner = {"missing": "the runners are on Ray"} if self._remote else state["runner"]
-        self.foreach_env_runner(methodcaller("set_state", runner, state["env_steps"]))
         self.env_steps_lifetime = state["env_steps"]
+        self.set_runner_states(state["runners"])
         self.recent_episodes.clear()
         self.recent_episodes.extend(EpisodeSummary(*episode) for episode in state["episodes"])
         self.metrics.set_state(state["metrics"])
+
+    def get_runner_states(self) -> list[Any]:
+        """Only a runner in this process is asked. Those on Ray may be busy or restarting, and a save must not wait."""
+        return [] if self._remote else self.foreach_env_runner(methodcaller("get_state"))
+
+    def set_runner_states(self, states: Sequence[Any]) -> None:
+        state = states[0] if states and not self._remote else {"missing": "the runners are or were on Ray"}
+        self.foreach_env_runner(methodcaller("set_state", state, self.env_steps_lifetime))
 
     def stop(self) -> None:
         """Close each env, and end the runners."""

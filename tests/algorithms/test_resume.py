@@ -96,6 +96,8 @@ CASES = {
     "APPO": lambda: small("Pendulum-v1", "APPO", model_config=LSTM, use_kl_loss=True, num_envs_per_env_runner=3),
     "DQN": lambda: small(algo="DQN", env_to_module_connector=FILTERS, **REPLAY),
     "SAC": lambda: small("Pendulum-v1", "SAC", env_to_module_connector=FILTERS, **REPLAY),
+    "BC": lambda: offline("BC", env_to_module_connector=rl.MeanStdFilter()),
+    "MARWIL": lambda: offline("MARWIL", model_config=LSTM, evaluation_interval=2).environment("CartPole-v1"),
     "whole episodes": lambda: small("FrozenLake-v1", batch_mode="complete_episodes"),
     "own env, dropout": lambda: small(Walk, rl_module_spec=rl.RLModuleSpec(Noisy), record_infos=True).callbacks(Tally),
     "two agents": lambda: two_poles(model_config={"centralized_critic": True}, env_to_module_connector=FILTERS),

@@ -130,10 +130,14 @@ def test_no_other_name_in_a_checkpoint_is_imported_or_called(saved, tmp_path, en
     assert "this" not in sys.modules and "rl.__main__" not in sys.modules
 
 
+class Subclass(rl.DefaultRLModule):
+    """No config names it."""
+
+
 def test_a_mapping_that_the_config_cannot_rebuild_gives_a_warning_or_needs_trust(build, tmp_path):
     config = scripted(THREE_MOVES, policies={"main"})
     algo = build(config)
-    algo.add_module("new", rl.RLModuleSpec(Noisy), new_agent_to_module_mapping_fn=lambda agent, episode: "new")
+    algo.add_module("new", rl.RLModuleSpec(Subclass), new_agent_to_module_mapping_fn=lambda agent, episode: "new")
     algo.save(tmp_path)
     wary, trusting = build(config), build(config)
     with pytest.warns(UserWarning, match="<lambda> for mapping_fn.*trust=True"):
