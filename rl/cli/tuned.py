@@ -17,9 +17,9 @@ class Preset:
     apply: Callable[[AlgorithmConfig, int], None]
 
 
-def _ppo_mujoco(config: AlgorithmConfig, steps: int, gamma: float = 0.99) -> None:
+def _ppo_mujoco(config: AlgorithmConfig, steps: int, gamma: float = 0.99, log_std: float = -0.7) -> None:
     config.env_runners(env_to_module_connector=[MeanStdFilter(), RewardScaling(gamma)])
-    config.rl_module(model_config={"initial_log_std": -0.7})
+    config.rl_module(model_config={"initial_log_std": log_std})
     config.training(
         train_batch_size_per_learner=2000,
         minibatch_size=250,
@@ -54,7 +54,8 @@ def _sac(config: AlgorithmConfig, steps: int, width: int, **others: Any) -> None
 
 
 def _dqn(config: AlgorithmConfig, steps: int, **others: Any) -> None:
-    config.training(lr=[[0, 1e-3], [steps, 0]], epsilon=[[0, 1.0], [steps / 8, 0.05], [steps, 0.01]], **others)
+    config.training(training_intensity=16)
+    config.training(lr=[[0, 1e-3], [steps, 0]], epsilon=[[0, 1.0], [steps / 15, 0.05], [steps, 0.01]], **others)
 
 
 _sac_pendulum = partial(_sac, width=64, n_step=3, train_batch_size_per_learner=128, training_intensity=48)
@@ -64,13 +65,13 @@ _sac_mujoco = partial(
 
 PRESETS = {
     "ppo-mujoco": Preset("PPO", 1_000_000, _ppo_mujoco),
-    # At a shorter horizon the hopper learns to sprint and fall.
-    "ppo-hopper": Preset("PPO", 1_000_000, partial(_ppo_mujoco, gamma=0.995)),
+    # At a shorter horizon the hopper learns to sprint and fall, and with less noise it may only ever stand.
+    "ppo-hopper": Preset("PPO", 1_000_000, partial(_ppo_mujoco, gamma=0.995, log_std=0.0)),
     "ppo-pixels": Preset("PPO", 60_000, _ppo_pixels),
     "sac-pendulum": Preset("SAC", 20_000, _sac_pendulum),
     "sac-mujoco": Preset("SAC", 200_000, _sac_mujoco),
-    "dqn-cartpole": Preset("DQN", 100_000, partial(_dqn, n_step=5, training_intensity=16)),
-    "dqn-lunarlander": Preset("DQN", 300_000, partial(_dqn, n_step=4, training_intensity=20, gamma=0.995)),
+    "dqn-cartpole": Preset("DQN", 100_000, partial(_dqn, n_step=5, td_error_loss_fn="mse")),
+    "dqn-lunarlander": Preset("DQN", 300_000, partial(_dqn, replay_buffer_config={"capacity": 200_000})),
 }
 
 

@@ -69,8 +69,8 @@ class DQNConfig(OffPolicyConfig):
     lr = 5e-4
     grad_clip = 10.0
     n_step = 3
-    target_network_update_freq = 400
-    tau = 1.0
+    td_error_loss_fn = "huber"
+    tau = 0.01
     double_q: bool = training(True, FLAG, "The module picks the next action, and the target network values it.")
     dueling: bool = training(True, FLAG, "Separate heads for the state's value and the actions' advantages.")
     epsilon: Schedule = training(
