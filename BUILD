@@ -203,3 +203,30 @@ py_test(
     main = "examples/weight_store_rl.py",
     tags = ["ray"],
 )
+
+py_test(
+    name = "llm_reverse_text",
+    size = "medium",
+    srcs = ["examples/llm_reverse_text.py"],
+    args = ["--as-test"],
+    main = "examples/llm_reverse_text.py",
+    tags = ["grpo", "llm"],
+)
+
+py_test(
+    name = "llm_multi_turn_agents",
+    size = "medium",
+    srcs = ["examples/llm_multi_turn_agents.py"],
+    args = ["--as-test"],
+    main = "examples/llm_multi_turn_agents.py",
+    tags = ["grpo", "llm"],
+)
+
+py_test(
+    name = "llm_digit_sums",
+    size = "large",
+    srcs = ["examples/llm_digit_sums.py"],
+    args = ["--as-test"],
+    main = "examples/llm_digit_sums.py",
+    tags = ["grpo", "llm", "download"],
+)

@@ -8,8 +8,9 @@ LLM = [
     "fastapi>=0.110",
     "httpx>=0.27",
     "jinja2>=3.1",
-    "peft>=0.17",
-    "transformers>=5.0",
+    "peft>=0.22",
+    "pydantic>=2.7",
+    "transformers>=5.27",
     "uvicorn>=0.30",
 ]
 ONNX = ["onnx>=1.16", "onnxruntime>=1.18", "onnxscript>=0.3"]

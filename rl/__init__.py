@@ -6,15 +6,15 @@ from typing import Any
 _MODULES = {
     "rl.algorithms": ["Algorithm", "AlgorithmConfig"],
     "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
-    "rl.algorithms.bc": ["BC", "BCConfig"],
+    "rl.algorithms.bc": ["BC", "BCConfig", "BCLearner"],
     "rl.algorithms.checkpoint_series": ["CheckpointSeries"],
     "rl.algorithms.config_file": ["load_config"],
-    "rl.algorithms.dqn": ["DQN", "DQNConfig", "DQNLearner"],
+    "rl.algorithms.dqn": ["DQN", "DQNConfig", "DQNLearner", "DQNModule"],
     "rl.algorithms.grpo": ["GRPO", "GRPOConfig", "GRPOLearner"],
     "rl.algorithms.impala": ["IMPALA", "IMPALAConfig", "IMPALALearner"],
     "rl.algorithms.marwil": ["MARWIL", "MARWILConfig", "MARWILLearner"],
     "rl.algorithms.ppo": ["PPO", "PPOConfig", "PPOLearner"],
-    "rl.algorithms.sac": ["SAC", "SACConfig", "SACLearner"],
+    "rl.algorithms.sac": ["SAC", "SACConfig", "SACLearner", "SACModule"],
     "rl.algorithms.sft": ["SFT", "SFTConfig"],
     "rl.callbacks": ["Callbacks", "RLlibCallback"],
     "rl.connectors": [

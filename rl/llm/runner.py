@@ -62,6 +62,7 @@ class ConversationRunner(TextSource):
         )
         self._collector = Collector(self._players[0], self._stream, config.filters, config.batching)
         self._loaded: tuple[Any, int] | None = None
+        self._validating: Future[Validation] = Future()
         self._since = time.perf_counter()
         self.last_rollouts: list[Rollout] = []
         self._loop = asyncio.new_event_loop()
@@ -77,6 +78,12 @@ class ConversationRunner(TextSource):
         if not self._stream.tasks:
             raise ValueError("No task has data to train on. Give one Task(name, data, ...).")
         return self._as_samples(self.wait(self._submit(self._collector.next_batch()), "a batch of rollouts"))
+
+    def go_back_to(self, step: int) -> None:
+        """Stop counting batches beyond `step` as shipped. The gate would wait for ever for an update that failed."""
+        if self.shipped > step and self._loaded:
+            self._collector.shipped = step
+            self.load(self._loaded[0], step)
 
     def set_weights(self, handles: Mapping[str, WeightsHandle]) -> None:
         """These weights have had every batch shipped so far."""
@@ -110,7 +117,8 @@ class ConversationRunner(TextSource):
             metrics = {"env_runners": summarize(groups, self._pass_rewards), "version": version}
             return Validation({**metrics, "time_s": time.perf_counter() - started}, [r for g in groups for r in g])
 
-        return self._submit(validate())
+        self._validating = self._submit(validate())
+        return self._validating
 
     def wait(self, future: Future[T], what: str) -> T:
         """The deadline starts again whenever a turn or an episode ends."""
@@ -147,6 +155,7 @@ class ConversationRunner(TextSource):
                 await asyncio.sleep(0.005)
 
         if self._thread.is_alive():
+            self._validating.cancel()
             with contextlib.suppress(TimeoutError):
                 self._submit(wind_down()).result(STOP_TIMEOUT_S)
             self.pools.close()

@@ -23,6 +23,7 @@ class GRPO(LLMAlgorithm):
         return self.env_runner_group if in_evaluation else make_runner(self.config, runtime)
 
     def training_step(self) -> None:
+        self.env_runner_group.go_back_to(self.iteration)
         if self.iteration == 0 and self.config.evaluation_before_training:
             self._start_validation()
         with self.metrics.log_time(("timers", "sample_s")):

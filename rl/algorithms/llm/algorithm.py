@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rl.algorithms import saving
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.llm.config import LLMConfig
 from rl.algorithms.llm.report import Report
@@ -62,10 +63,13 @@ class LLMAlgorithm(Algorithm):
         """Write `global_step_N/` into `save_path` now, and return its path."""
         if self.folders is None:
             raise ValueError("save_step() has no folder. Set checkpointing(save_path=...), or use export(folder).")
+        # Tasks may hold a whole data set, a reward model or an open connection, and a rerun brings its own.
+        declared = self.config.declared_settings()
+        config = self.config.copy().update_from_dict({name: declared[name].default for name in self.config.driver_only})
         self.report.flush()
         with self.metrics.log_time(("timers", "save_s")), self.folders.writing(self.iteration) as folder:
             self.export(folder)
-            self.save_to_path(folder / STATE)
+            saving.save(folder / STATE, config, self._roster, self.get_state())
         return str(self.folders.latest())
 
     def export(self, folder: str | os.PathLike[str]) -> str:

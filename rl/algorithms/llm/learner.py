@@ -43,7 +43,7 @@ class LLMLearner(Learner):
             raise TypeError(f"{type(self).__name__} never calls compute_loss_for_module. Override token_losses.")
         super().add_module(module_id, blueprint, config)
         if config.gradient_checkpointing:
-            self.module[module_id].model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.module[module_id].model.activation_checkpointing_enable()
 
     def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
         trained = [parameter for parameter in self.get_parameters(self.module[module_id]) if parameter.requires_grad]
