@@ -16,6 +16,7 @@ from rl.offline.tables import Chunk
 FIELDS = ("obs", "actions", "rewards", "terminateds", "truncateds", "eps_id", "agent_id", "new_obs", "action_mask")
 ANY_NUMBER, FLAG = spaces.Box(-np.inf, np.inf, ()), spaces.Discrete(2)
 WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0*)?")
 BOUNDS_TOLERANCE = 1e-5  # Text and float32 round an action that lies on a bound.
 
 
@@ -55,7 +56,7 @@ class Fields:
         for row, cell in enumerate(cells):
             if cell in (None, "") or cell != cell or isinstance(cell, list):
                 raise self.chunk.error(row, f"{field} is {cell!r:.60}. Give each row one number or name.")
-        return [int(match[1]) if (match := _WHOLE.fullmatch(str(cell))) else cell for cell in cells]
+        return [int(match[1]) if (match := WHOLE_NUMBER.fullmatch(str(cell))) else cell for cell in cells]
 
     def _tree(self, field: str, source: Any, space: spaces.Space, rows: slice) -> Tree:
         if not isinstance(space, spaces.Dict | spaces.Tuple):
@@ -158,11 +159,6 @@ class Fields:
         if not fits.all():
             row, entry = np.argwhere(~fits)[0]
             wrong = f"is outside {leaf}" if finite[row, entry] else "cannot be trained on"
-            raise self.chunk.error(
-                (rows.start or 0) + row,
-                f"{source!s:.200} holds {float(values[row, entry]):g}, which {wrong}. Correct it, or drop that episode.",
-            )
+            problem = f"{source!r} holds {float(values[row, entry]):g}, which {wrong}."
+            raise self.chunk.error((rows.start or 0) + row, f"{problem} Correct it, or drop that episode.")
         return result.reshape(len(result), *leaf.shape)
-
-
-_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0*)?")

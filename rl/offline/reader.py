@@ -4,6 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -151,13 +152,15 @@ class DataReaderGroup(EnvRunnerGroup):
         super().__init__(runtime, reader, pool, max_lag=max_lag, runner_class=DataReader)  # type: ignore[arg-type]
         self._count = reader.share.count
 
-    def get_state(self) -> dict[str, Any]:
-        return {**super().get_state(), "readers": self.foreach_env_runner(DataReader.get_state)}  # type: ignore[arg-type]
+    def get_runner_states(self) -> list[Any]:
+        return self.foreach_env_runner(methodcaller("get_state"))
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        super().set_state(state)
-        if len(saved := state["readers"]) == self._count:
-            self.foreach_env_runner(lambda reader: reader.set_state(saved[max(0, reader.worker_index - 1)]))
+    def set_runner_states(self, states: Sequence[Any]) -> None:
+        def restore(reader: Any) -> None:
+            reader.set_state(states[max(0, reader.worker_index - 1)])
+
+        if len(states) == self._count:
+            self.foreach_env_runner(restore)
 
 
 def _agreement(module: RLModule, batch: Batch) -> dict[str, np.ndarray]:
