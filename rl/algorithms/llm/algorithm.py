@@ -28,8 +28,11 @@ class LLMAlgorithm(Algorithm):
         self.folders = StepFolders(config.save_path, config.max_checkpoints) if config.save_path else None
         if latest := self.folders and self.folders.latest():
             self.restore_from_path(latest / STATE)
-        self.report = Report(config, self.iteration)
+        self.report = self.make_report()
         self._exits.callback(self.report.close)
+
+    def make_report(self) -> Report:
+        return Report(self.config, self.iteration)
 
     @property
     def finished(self) -> bool:
