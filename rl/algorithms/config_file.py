@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from torch.optim import lr_scheduler
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
@@ -19,6 +20,7 @@ from rl.callbacks import HOOKS
 from rl.connectors import Connector
 from rl.data import names
 from rl.data.documents import read_document
+from rl.data.encoding import space_arguments
 from rl.errors import suggest
 
 # `{_use: "module:name", **arguments}` is that class or function, with the arguments bound.
@@ -27,6 +29,7 @@ SCHEDULERS = [name for name in lr_scheduler.__all__ if name != "LRScheduler"]
 # Keys whose value is code wherever they stand, and those that hold other settings by name.
 _CODE_KEYS = ("module_class", "policies_to_train", *HOOKS)
 _NESTED = {"evaluation_config": 1, "algorithm_config_overrides_per_module": 2}
+_PATHS = ("input_", "output")
 _NAMED: dict[int, tuple[Any, str]] = {}  # What files have named, with the name: a lambda does not know its own.
 
 
@@ -68,11 +71,18 @@ def to_document(config: AlgorithmConfig) -> dict[str, Any]:
     document: dict[str, Any] = {"algo": algo.__name__ if built_in else _name_of("algo", algo)}
     for name, declared in config.declared_settings().items():
         if declared.section != "self_play" or config.use_league:  # The section's presence turns the league on.
-            document.setdefault(declared.section, {})[name] = _plain(f"{declared.section}.{name}", config[name])
+            value = _plain(f"{declared.section}.{name}", config[name])
+            document.setdefault(declared.section, {})[name] = _absolute(value) if name in _PATHS else value
     modules = {name.partition(":")[0].partition(".")[0] for _, name in _NAMED.values()} - {"rl"}
     if folders := [f for f in names.import_folders if any(PathFinder.find_spec(top, [f]) for top in modules)]:
         document["import_from"] = folders
     return document
+
+
+def _absolute(paths: Any) -> Any:
+    if isinstance(paths, list):
+        return list(map(_absolute, paths))
+    return paths if not paths or paths.startswith("minari:") else os.path.abspath(os.path.expanduser(paths))
 
 
 def _apply(config: AlgorithmConfig, section: str, values: Any) -> None:
@@ -130,9 +140,19 @@ def _code(value: Any, by_text: bool, schedulers: bool = False) -> Any:
     if USE not in value:
         return {key: _code(item, by_text or key in _CODE_KEYS, schedulers) for key, item in value.items()}
     found, arguments = _find(value[USE]), {key: _code(item, False) for key, item in value.items() if key != USE}
-    if not callable(found) or not all(isinstance(key, str) for key in arguments):
+    if arguments and not (callable(found) and all(isinstance(key, str) for key in arguments)):
         raise ValueError(f"{USE} takes a class or function, and beside it its arguments by name.")
+    if isinstance(found, type) and issubclass(found, Space):  # No setting takes a function that makes a space.
+        return _space(found, arguments)
     return functools.partial(found, **arguments) if arguments else found
+
+
+def _space(kind: type, arguments: dict[str, Any]) -> Any:
+    bounds = {name: np.array(arguments[name]) for name in ("low", "high") if isinstance(arguments.get(name), list)}
+    try:
+        return kind(**arguments | bounds)
+    except (TypeError, AssertionError) as error:
+        raise ValueError(f"{kind.__name__} cannot be made from {arguments!r:.200}: {error}") from error
 
 
 def _find(name: Any) -> Any:
@@ -152,7 +172,9 @@ def _plain(setting: str, value: Any) -> Any:
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if id(value) in _NAMED and callable(value):
+    if arguments := space_arguments(value):
+        return {USE: f"gymnasium.spaces:{type(value).__name__}", **_plain(setting, arguments)}
+    if id(value) in _NAMED and not isinstance(value, Mapping | list | tuple):
         return {USE: _NAMED[id(value)][1]}
     if isinstance(value, Mapping):
         return {key: _plain(setting, item) for key, item in value.items()}

@@ -24,4 +24,5 @@ def checked_limits(stop: Any) -> dict[str, float]:
 
 def reached(limits: Mapping[str, float], result: Mapping[str, Any]) -> str | None:
     """The key of the first limit that `result` has reached."""
-    return next((key for key, limit in limits.items() if figure(result, key) >= limit), None)
+    keys = [key for key, limit in limits.items() if figure(result, key) >= limit]  # All, so that a typo shows.
+    return keys[0] if keys else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.config_file import from_document, to_document
 from rl.algorithms.setting import NONE, POSITIVE, TEXT, whole
@@ -25,6 +26,15 @@ class Plan:
     config: AlgorithmConfig
     stop: dict[str, float]
     checkpoints: dict[str, Any]
+    file: str | Path | None = None  # If all settings come from one.
+
+    def build(self) -> Algorithm:
+        try:
+            return self.config.build()
+        except (ValueError, TypeError) as error:
+            if self.file is None:
+                raise
+            raise ValueError(f"{self.file}: {getattr(error, 'cause', error)}") from error
 
     def document(self) -> dict[str, Any]:
         short = {key: name for name, key in LIMITS.items()}
@@ -98,4 +108,4 @@ def _from(document: dict[str, Any], file: str | Path | None) -> Plan:
             raise ValueError(f"{where}checkpoints has no setting {name!r}.{suggest(name, SAVING, 'Settings')}")
         if not SAVING[name].accepts(value):
             raise ValueError(f"{where}checkpoints.{name} is {value!r:.80}, but must be {SAVING[name].wanted}.")
-    return Plan(*from_document(document, file), saving)
+    return Plan(*from_document(document, file), saving, file)

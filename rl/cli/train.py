@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     series = CheckpointSeries(path / CHECKPOINTS, plan.checkpoints["keep"], plan.checkpoints["best_by"])
 
     with ExitStack() as exits:
-        algorithm = exits.enter_context(config.build())
+        algorithm = exits.enter_context(plan.build())
         if latest := checkpoint.numbered(series.folder)[-1:]:
             algorithm.restore(latest[0], trust=True)
         log = exits.enter_context(closing(RunLog(path, algorithm.iteration)))

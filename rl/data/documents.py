@@ -163,7 +163,7 @@ def _from_yaml(text: str) -> Any:
 
 
 def _from_toml(text: str) -> Any:
-    if re.search(rf"^[ \t\[]*(?:[\w\"' -]+\.){{{MAX_DEPTH}}}", text, re.MULTILINE):  # Also quadratic.
+    if re.search(rf"(?:^|[\[{{,])(?:[\w\"' \t-]++\.){{{MAX_DEPTH}}}", text, re.MULTILINE):  # Also quadratic.
         raise ValueError(_TOO_DEEP)
     try:
         return tomllib.loads(text + "\n")

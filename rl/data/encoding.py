@@ -103,7 +103,7 @@ class Encoder:
     def _object(self, value: Any, place: str, inner: Callable[[Any], Any]) -> Any:
         if isinstance(value, PurePath):
             return {"$path": str(value)}
-        if arguments := _space_arguments(value):
+        if arguments := space_arguments(value):
             return {"$space": [type(value).__name__, inner(arguments)]}
         if type(value) is functools.partial:
             return {"$partial": inner([value.func, value.args, value.keywords])}
@@ -183,7 +183,7 @@ def _connector(name: str, arguments: dict[str, Any]) -> Any:
     return cls(**arguments)
 
 
-def _space_arguments(space: Any) -> dict[str, Any] | None:
+def space_arguments(space: Any) -> dict[str, Any] | None:
     kind = type(space)
     if kind is spaces.Box:
         low, high = (b.flat[0].item() if b.size and (b == b.flat[0]).all() else b for b in (space.low, space.high))

@@ -2,7 +2,9 @@ import json
 import os
 import sys
 
+import numpy as np
 import pytest
+from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -146,6 +148,14 @@ def test_every_algorithms_settings_survive_a_file(tmp_path, algo):
     document = to_document(rl.AlgorithmConfig(algo))
     (tmp_path / "run.yaml").write_text(to_yaml(document))
     assert to_document(load_config(tmp_path / "run.yaml")) == document
+
+
+def test_spaces_and_paths_survive_a_file(tmp_path):
+    space = spaces.Dict(a=spaces.Box(np.float32([0, 1]), np.inf), b=spaces.Tuple([spaces.Discrete(2, start=1)]))
+    config = rl.BCConfig().environment(observation_space=space).offline_data(input_=["data", "minari:a-v0"])
+    (tmp_path / "run.yaml").write_text(to_yaml(to_document(config)))
+    config = load_config(tmp_path / "run.yaml")
+    assert config.observation_space == space and config.input_ == [os.path.abspath("data"), "minari:a-v0"]
 
 
 def test_a_file_names_code_beside_it_and_the_resolved_config_reruns_it_from_anywhere(tmp_path):
