@@ -189,7 +189,7 @@ class SACConfig(_OffPolicyConfig, sac.SACConfig):
 
 
 _OFFLINE_DEFAULTS = {
-    "rollout_fragment_length": "auto",
+    "batch_mode": "truncate_episodes",
     "train_batch_size": 2000,
     "minibatch_size": None,
     "min_sample_timesteps_per_iteration": 0,
@@ -203,6 +203,9 @@ class BCConfig(AlgorithmConfig, bc.BCConfig):
     default_module_class = DefaultPPOTorchRLModule
     rllib_defaults = _OFFLINE_DEFAULTS
 
+    def core_settings(self) -> dict[str, Any]:
+        return {"rollout_fragment_length": "auto"}  # In RLlib this is about env runners, and here about reading.
+
 
 class MARWILConfig(AlgorithmConfig, marwil.MARWILConfig):
     core_class = marwil.MARWILConfig
@@ -213,6 +216,9 @@ class MARWILConfig(AlgorithmConfig, marwil.MARWILConfig):
         "max_advantage_weight": None,
         "moving_average_sqd_adv_norm_update_rate": 1e-8,
     }
+
+    def core_settings(self) -> dict[str, Any]:
+        return {"rollout_fragment_length": "auto", "batch_mode": "complete_episodes"}
 
 
 class PPO(Algorithm, ppo.PPO):

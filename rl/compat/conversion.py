@@ -31,7 +31,6 @@ CONVERTIBLE = ("PPO", "APPO", "IMPALA", "DQN", "SAC")
 # The modules and connectors are read from their own files, and the rest is RLlib's bookkeeping.
 _NOT_COPIED = [
     "class",
-    "policies",
     "model",
     "_rl_module_spec",
     "_per_module_overrides",
@@ -76,7 +75,7 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
     if family is None:
         raise ValueError(f"{saved.folder} is {algorithm.__name__}'s. Only {', '.join(CONVERTIBLE)} can be converted.")
     config = get_algorithm_class(family).get_default_config()
-    for name, value in _worth_keeping(saved.changed_settings(family)).items():
+    for name, value in _worth_keeping(saved.changed_settings(family), config).items():
         try:
             if _extends_rllib(value):
                 raise ValueError(f"{value.__name__} still extends RLlib's classes. Migrate it, and convert again.")
@@ -99,9 +98,10 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
     return config
 
 
-def _worth_keeping(settings: dict[str, Any]) -> dict[str, Any]:
+def _worth_keeping(settings: dict[str, Any], config: Any) -> dict[str, Any]:
     """Without those that would warn at every load, though the user may never have written them."""
-    kept = {name: value for name, value in settings.items() if name not in (*_NOT_COPIED, *NO_EFFECT)}
+    idle = {*_NOT_COPIED, *NO_EFFECT} - config.declared_settings().keys() | {"policies"}
+    kept = {name: value for name, value in settings.items() if name not in idle}
     if total := kept.pop("train_batch_size", None):
         kept.setdefault("_train_batch_size_per_learner", total // max(1, kept.get("num_learners", 1)))
     kept.get("replay_buffer_config", {}).pop("metrics_num_episodes_for_smoothing", None)

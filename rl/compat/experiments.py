@@ -9,9 +9,10 @@ from typing import Any
 
 from rl.compat.refusals import POLICY, refuse
 from rl.compat.spellings import no_effect
+from rl.data.results import RETURN
 from rl.metrics import flatten
 
-ITERATION, STEPS, RETURN = "training_iteration", "num_env_steps_sampled_lifetime", "env_runners/episode_return_mean"
+ITERATION, STEPS = "training_iteration", "num_env_steps_sampled_lifetime"
 # Each sets the config's setting of the same name, if it is given.
 _SETTINGS = {
     "num_env_runners": int,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import libcst as cst
-from libcst.helpers import get_full_name_for_node
 
 from rl.compat.names import NAMES
 
@@ -69,8 +68,8 @@ class Script(cst.CSTVisitor):
     def __init__(self, module: cst.Module) -> None:
         self.imports: dict[str, str] = {}
         self.functions: set[str] = set()
-        self.variables: set[str] = set()
         self.uses: set[str] = set()
+        self._modules: set[str] = set()
         module.visit(self)
 
     def full_name(self, node: cst.CSTNode) -> str:
@@ -84,12 +83,13 @@ class Script(cst.CSTVisitor):
             return False
         prefix = full if self.imports[bound] == "ray" else bound
         uses = [(full + use.removeprefix(prefix)).split(".") for use in self.uses if within(use, prefix)]
-        looks_like_module = full.rpartition(".")[2].islower()
-        return looks_like_module and all(any(part in NAMES for part in use[full.count(".") + 1 :]) for use in uses)
+        is_module = full in self._modules or bool(uses)
+        return is_module and all(any(part in NAMES for part in use[full.count(".") + 1 :]) for use in uses)
 
     def visit_Import(self, node: cst.Import) -> bool:
         for alias, full, bound in imported(node):
             self.imports[bound] = full if alias.asname else bound
+            self._modules.add(full)
         return False
 
     def visit_ImportFrom(self, node: cst.ImportFrom) -> bool:
@@ -98,9 +98,6 @@ class Script(cst.CSTVisitor):
 
     def visit_FunctionDef(self, node: cst.FunctionDef) -> None:
         self.functions.add(node.name.value)
-
-    def visit_AssignTarget(self, node: cst.AssignTarget) -> None:
-        self.variables.add(get_full_name_for_node(node.target) or "")
 
     def visit_Arg(self, node: cst.Arg) -> bool:
         node.value.visit(self)  # Its keyword is no use of a name.

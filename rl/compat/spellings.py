@@ -112,6 +112,8 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "noisy": (False, _FEEDFORWARD),
     "burn_in_len": (0, "A replayed sequence starts from its stored state. Drop it."),
     "bc_logstd_coeff": (0, _LOSS),
+    "burnin_len": (0, "A sequence starts from its episode's start. Drop it."),
+    "custom_stats_cls_lookup": (None, "Log with reduce='item_series', and reduce the list in on_train_result."),
     "_torch_grad_scaler_class": (None, "Training is in float32. Drop it."),
 }
 
@@ -141,6 +143,9 @@ _NO_EFFECT = {
         num_consecutive_env_runner_failures_tolerance validate_env_runners_after_construction
         validate_workers_after_construction evaluation_unhealthy_workers_timeout_s
         evaluation_error_after_n_consecutive_skips""",
+    "this algorithm does not read it": """
+        epsilon beta vf_coeff moving_average_sqd_adv_norm_start moving_average_sqd_adv_norm_update_rate
+        _env_runners_only _skip_learners _use_beta_distribution _deterministic_loss""",
     "the spaces come from the env, or from an RLModuleSpec": "observation_space action_space",
     "workers reserve only CPUs and GPUs, and inherit Ray's environment": """
         placement_strategy num_cpus_for_main_process num_cpus_for_local_worker custom_resources_for_main_process
