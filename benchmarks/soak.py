@@ -5,6 +5,7 @@ It must go on learning, its memory after the warm-up must stay within 5%, and no
 
 import argparse
 import contextlib
+import itertools
 import re
 import sys
 import tempfile
@@ -20,7 +21,7 @@ from rl.algorithms.checkpoint_series import CheckpointSeries
 from rl.arena import PolicyPlayer, play_match
 from rl.cli.presets import default_config
 
-GAME, WINDOWS, GAMES = "connect_four", 6, 400
+GAME, WINDOWS, GAMES, LOOKS = "connect_four", 6, 400, 6
 
 
 def megabytes(processes: list[psutil.Process]) -> float:
@@ -35,20 +36,27 @@ def megabytes(processes: list[psutil.Process]) -> float:
 
 
 class Killer(threading.Thread):
-    """At each interval, measures the memory of this process and all that it started, and kills the oldest runner."""
+    """In each interval, finds the peak memory of this process and all that it started, then kills the oldest runner."""
 
     def __init__(self, interval: float) -> None:
         super().__init__(daemon=True)
         self.interval, self.done = interval, threading.Event()
-        self.memory: list[float] = []
+        self.peaks: list[float] = []
         self.seen: set[psutil.Process] = set()
         self.kills = 0
 
     def run(self) -> None:
-        while not self.done.wait(self.interval):
+        started, peak = time.monotonic(), 0.0
+        for count in itertools.count(1):
+            if self.done.wait(started + count * self.interval / LOOKS - time.monotonic()):
+                return
             children, runners = psutil.Process().children(recursive=True), []
             self.seen |= set(children)
-            self.memory.append(megabytes([psutil.Process(), *children]))
+            peak = max(peak, megabytes([psutil.Process(), *children]))
+            if count % LOOKS:
+                continue
+            self.peaks.append(peak)
+            peak = 0.0
             for child in children:
                 with contextlib.suppress(psutil.Error):
                     runners += [child] * "".join(child.cmdline()).startswith("ray::_Host")
@@ -59,7 +67,7 @@ class Killer(threading.Thread):
 
 def main(minutes: float, interval: float, folder: Path) -> bool:
     config = default_config("APPO", f"open_spiel:{GAME}", None).env_runners(num_env_runners=2).debugging(seed=0)
-    config.env_runners(num_envs_per_env_runner=64).self_play(snapshot_interval=3, max_league_size=6)
+    config.env_runners(num_envs_per_env_runner=64).self_play(snapshot_interval=2, max_league_size=4)
     config.fault_tolerance(max_consecutive_env_runner_failures=10)  # On a busy machine a kill may hit a restart.
     killer, series = Killer(interval), CheckpointSeries(folder / "checkpoints", keep=2, best_by="league/elo/main")
     with config.build() as algo:
@@ -83,10 +91,10 @@ def main(minutes: float, interval: float, folder: Path) -> bool:
     _, alive = psutil.wait_procs(list(started_here), timeout=10)
     left = [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
-    count = len(killer.memory)
-    medians = [median(killer.memory[count * i // WINDOWS : count * (i + 1) // WINDOWS]) for i in range(1, WINDOWS)]
+    count = len(killer.peaks)
+    medians = [median(killer.peaks[count * i // WINDOWS : count * (i + 1) // WINDOWS]) for i in range(1, WINDOWS)]
     spread = max(medians) / min(medians) - 1
-    print("Megabytes before each kill:", *(f"{size:.0f}" for size in killer.memory))
+    print("Peak megabytes between kills:", *(f"{size:.0f}" for size in killer.peaks))
     print(f"Their medians after the warm-up: {', '.join(f'{size:.0f}' for size in medians)}; spread {spread:.1%}")
     scores, env = [], rl.OpenSpielEnv(GAME, egocentric=True)
     for earlier in (1, WINDOWS // 2):

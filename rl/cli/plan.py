@@ -14,7 +14,7 @@ from rl.cli.presets import default_config
 from rl.cli.run_folder import RESOLVED
 from rl.cli.tuned import preset_config
 from rl.data.documents import is_config_file, read_document, with_overrides
-from rl.data.results import ELO, LIMITS, RETURN
+from rl.data.results import ELO, LIMITS, LOG_PROB, RETURN
 from rl.env.registry import resolve
 from rl.errors import suggest
 
@@ -62,12 +62,12 @@ def make_plan(args: argparse.Namespace) -> Plan:
             "--stop-return means nothing in self-play, where one side's win is the other's loss. "
             "Use --stop-seconds or --stop-steps."
         )
-    evaluates = "evaluation/" * bool(config.evaluation_interval)
+    evaluated = f"evaluation/{RETURN}" if getattr(config, "evaluates_live", True) else LOG_PROB
     defaults = {
         "every": None,
         "every_seconds": 600,
         "keep": None if plan.checkpoints.get("every") else 2,
-        "best_by": ELO if config.use_league else evaluates + RETURN,
+        "best_by": ELO if config.use_league else evaluated if config.evaluation_interval else RETURN,
     }
     plan.checkpoints = defaults | plan.checkpoints
     return plan

@@ -13,10 +13,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rl.cli.curves import Group, band, read_groups
-from rl.data.results import ELO, LIMITS, RETURN, result_key
+from rl.data.results import ELO, LIMITS, LOG_PROB, RETURN, result_key
 
 # What is drawn by default: the first of these that the runs have.
-FIGURES = {ELO: "Elo rating", RETURN: "mean return", f"evaluation/{RETURN}": "mean return in evaluation"}
+FIGURES = {
+    ELO: "Elo rating",
+    RETURN: "mean return",
+    f"evaluation/{RETURN}": "mean return in evaluation",
+    LOG_PROB: "log-prob of held-out actions",
+}
 AXES = {"steps": "env steps", "seconds": "seconds of training", "iterations": "iterations"}
 PANEL_INCHES, MAX_NUMBERED_PLAYERS = (6.4, 4.6), 12
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}

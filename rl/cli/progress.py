@@ -13,7 +13,13 @@ def headline(result: dict[str, Any]) -> tuple[str, float]:
     """The figure to watch. The players' returns in a game add up to nothing, so there it is the rating."""
     if "league" in result:
         return "elo", result["league"]["elo"]["main"]
+    if "action_logp_mean" in (evaluation := result.get("evaluation", {}).get("env_runners", {})):
+        return "log-prob", evaluation["action_logp_mean"]
     return "return", result["env_runners"]["episode_return_mean"]
+
+
+def digits(name: str) -> int:
+    return 3 if name == "log-prob" else 1
 
 
 def status_line(result: dict[str, Any]) -> str:
@@ -25,15 +31,12 @@ def status_line(result: dict[str, Any]) -> str:
     parts = [
         f"iteration {result['training_iteration']:>4}",
         f"steps {steps:>9,}",
-        f"{name} {_shown(value, 1):>7}",
+        f"{name} {_shown(value, digits(name)):>7}",
     ]
     if league := result.get("league"):
         parts += [f"league {league['size']:>2}", f"win rate {_shown(league['win_rate'], 2):>4}"]
-    evaluation = result.get("evaluation", {}).get("env_runners", {})
-    if "action_logp_mean" in evaluation:
-        parts.append(f"evaluation log-prob {evaluation['action_logp_mean']:.2f}")
-    elif evaluation:
-        parts.append(f"evaluation {evaluation['episode_return_mean']:.1f}")
+    if name != "log-prob" and (evaluation := result.get("evaluation")):
+        parts.append(f"evaluation {evaluation['env_runners']['episode_return_mean']:.1f}")
     return "  ".join([*parts, f"{steps / seconds:>7,.0f} steps/s", f"{seconds:.1f} s"])
 
 
@@ -63,5 +66,5 @@ def _curve(values: list[float], width: int) -> str:
     return "".join(BARS[int((value - low) / (high - low or 1) * (len(BARS) - 1))] for value in shown)
 
 
-def _shown(value: float, digits: int) -> str:
-    return "-" if math.isnan(value) else f"{value:.{digits}f}"
+def _shown(value: float, places: int) -> str:
+    return "-" if math.isnan(value) else f"{value:.{places}f}"

@@ -17,7 +17,7 @@ from rl.algorithms.checkpoint_series import CheckpointSeries
 from rl.algorithms.run_log import RunLog
 from rl.algorithms.stopping import reached
 from rl.cli.plan import Plan, make_plan, own_threshold
-from rl.cli.progress import headline, progress
+from rl.cli.progress import digits, headline, progress
 from rl.cli.run_folder import CHECKPOINTS, RESOLVED, choose_folder
 from rl.data import checkpoint, durable
 from rl.data.documents import to_yaml
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     plan = make_plan(args)
     config, document = plan.config, plan.document()
     name, limits = config.algo_class.__name__, plan.stop or own_threshold(config)
-    subject = env_name(config.env) if config.env else Path(args.env or args.resume).stem
+    subject = env_name(config.env) if config.env else "recorded episodes"
     path = Path(args.resume).expanduser() if args.resume else choose_folder(args.out, subject, name)
     series = CheckpointSeries(path / CHECKPOINTS, plan.checkpoints["keep"], plan.checkpoints["best_by"])
 
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     figure, value = headline(result)
     key = reached(limits, result)
     reason = REASONS.get(key, "Reached the target") if key else "Interrupted"
-    outcome = "no finished episode" if math.isnan(value) else f"{figure} {value:.1f}"
+    outcome = "no finished episode" if math.isnan(value) else f"{figure} {value:.{digits(figure)}f}"
     print(f"{reason}: {outcome} after {result[LIMITS['steps']]:,} steps and {result[LIMITS['seconds']]:.1f} s.")
     hints = {"curves": "rl plot", "evaluate": "rl eval"} | ({} if key else {"go on": "rl train --resume"})
     print(f"  checkpoint   {checkpoint.numbered(series.folder)[-1]}\n  results      {path / RESULTS}")

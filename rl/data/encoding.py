@@ -85,7 +85,7 @@ class Encoder:
             return value if math.isfinite(value) else {"$float": str(value)}
         if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
             return {"$objects": [value.dtype.str, list(value.shape), inner(value.ravel().tolist())]}
-        if isinstance(value, torch.Tensor | np.ndarray):
+        if isinstance(value, torch.Tensor | np.ndarray) and is_plain(value):
             return {"$tensor" if isinstance(value, torch.Tensor) else "$array": self._keep(value, place)}
         if is_a(dict) and all(type(key) is str and not key.startswith("$") for key in value):
             return {key: inner(item, key) for key, item in value.items()}

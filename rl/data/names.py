@@ -56,7 +56,7 @@ def constructor_arguments(value: Any) -> dict[str, Any] | None:
     """The keywords that make another object like this one, if it keeps each under its own name."""
     try:
         parameters = inspect.signature(type(value)).parameters.values()
-    except ValueError:  # A built-in without a signature.
+    except (ValueError, TypeError):  # A built-in without a signature.
         return None
     names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     return {name: getattr(value, name) for name in names} if all(hasattr(value, name) for name in names) else None

@@ -11,6 +11,7 @@ from rl.errors import suggest
 
 RESULTS = "result.jsonl"
 RETURN, ELO = "env_runners/episode_return_mean", "league/elo/main"
+LOG_PROB = "evaluation/env_runners/action_logp_mean"  # How an offline run without an env is measured.
 # Short names for the usual result keys.
 LIMITS = {
     "return": RETURN,

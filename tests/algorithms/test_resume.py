@@ -96,8 +96,8 @@ CASES = {
     "APPO": lambda: small("Pendulum-v1", "APPO", model_config=LSTM, use_kl_loss=True, num_envs_per_env_runner=3),
     "DQN": lambda: small(algo="DQN", env_to_module_connector=FILTERS, **REPLAY),
     "SAC": lambda: small("Pendulum-v1", "SAC", env_to_module_connector=FILTERS, **REPLAY),
-    "BC": lambda: offline("BC", env_to_module_connector=rl.MeanStdFilter()),
-    "MARWIL": lambda: offline("MARWIL", model_config=LSTM, evaluation_interval=2).environment("CartPole-v1"),
+    "BC": lambda: small(None, "BC", env_to_module_connector=rl.MeanStdFilter()),
+    "MARWIL": lambda: small(algo="MARWIL", model_config=LSTM, evaluation_interval=2, evaluation_duration=2),
     "whole episodes": lambda: small("FrozenLake-v1", batch_mode="complete_episodes"),
     "own env, dropout": lambda: small(Walk, rl_module_spec=rl.RLModuleSpec(Noisy), record_infos=True).callbacks(Tally),
     "two agents": lambda: two_poles(model_config={"centralized_critic": True}, env_to_module_connector=FILTERS),
@@ -122,21 +122,33 @@ def trained(algo, iterations):
     return [*timeless, hashlib.sha256(state.encode()).hexdigest()]
 
 
+def configured(case, folder):
+    config = CASES[case]()
+    return config.offline_data(input_=f"{folder}/episodes") if case in ("BC", "MARWIL") else config
+
+
 def resume_all(folder):
     outcomes = {}
-    for case, config in CASES.items():
+    for case in CASES:
         for saved_at in (1, 3):
-            with config().build() as algo:
+            with configured(case, folder).build() as algo:
                 algo.restore(f"{folder}/{case}/{saved_at}")
                 outcomes[f"{case}/{saved_at}"] = trained(algo, 5 - saved_at)
     print(json.dumps(outcomes))
 
 
 @pytest.fixture(scope="module")
-def resumed(tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("resume")
-    for case, config in CASES.items():
-        with config().build() as algo:
+    with small(train_batch_size_per_learner=250).offline_data(output=folder / "episodes").build() as algo:
+        algo.train()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def resumed(folder):
+    for case in CASES:
+        with configured(case, folder).build() as algo:
             for _ in range(3):
                 algo.train()
                 algo.save(folder / case / str(algo.iteration))
@@ -144,8 +156,8 @@ def resumed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_run_resumed_in_a_new_process_is_the_unbroken_one(build, resumed, case):
-    unbroken = trained(build(CASES[case]()), 5)
+def test_a_run_resumed_in_a_new_process_is_the_unbroken_one(build, folder, resumed, case):
+    unbroken = trained(build(configured(case, folder)), 5)
     assert resumed[f"{case}/1"] == unbroken[1:]
     assert resumed[f"{case}/3"] == unbroken[3:]
 
@@ -198,9 +210,9 @@ def test_with_another_seed_or_runner_episodes_restart_and_are_not_the_runs_first
     assert len(found) == config.num_envs_per_env_runner and not found & first_observations(build(config))
 
 
-@pytest.mark.parametrize("algo", ["APPO", "DQN", "SAC"])
-def test_with_a_rate_of_0_a_restored_algorithm_changes_no_parameter(build, tmp_path, algo):
-    config = CASES[algo]()
+@pytest.mark.parametrize("algo", ["IMPALA", "APPO", "DQN", "SAC", "BC", "MARWIL"])
+def test_with_a_rate_of_0_a_restored_algorithm_changes_no_parameter(build, folder, tmp_path, algo):
+    config = configured(algo, folder)
     saved = build(config)
     for _ in range(3):
         saved.train()

@@ -101,7 +101,11 @@ def test_yaml_has_no_surprising_numbers_and_text_that_looks_like_one_stays_text(
         ("yaml", "training: {lr: fast}", "must be a number"),
         ("yaml", "stop: {step: 1}", "stop.step is unknown. Did you mean 'steps'"),
         ("yaml", "checkpoints: {keeep: 1}", "Did you mean 'keep'"),
-        ("yaml", "rl_module: {model_config: {use_lstn: true}}\nenvironment.env: CartPole-v1", "Did you mean 'use_lstm'"),
+        (
+            "yaml",
+            "rl_module: {model_config: {use_lstn: true}}\nenvironment.env: CartPole-v1",
+            "Did you mean 'use_lstm'",
+        ),
         ("yaml", "training: {lr_schedulers: {_use: ExponentalLR}}", "Did you mean 'ExponentialLR'"),
         ("yaml", "training: {learner_class: 'rl:PPOLerner'}", "Did you mean 'PPOLearner'"),
         ("yaml", "training: {learner_class: 'absent:Learner'}", "absent:Learner cannot be imported"),
