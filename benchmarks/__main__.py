@@ -56,10 +56,11 @@ def main() -> None:
         medians = {side: {key: median(run[key] for run in own) for key in own[0]} for side, own in runs.items()}
         for side, figures in medians.items():
             ratio = medians["rl"]["rate"] / figures["rate"]
-            verdict = f"  (target {workload.target:g}×{'' if ratio >= workload.target else ', MISSED'})"
+            target = {"rllib": workload.target, "sb3": workload.sb3_target}.get(side)
+            verdict = f"  (target {target:g}×{'' if ratio >= target else ', MISSED'})" if target else ""
             print(
                 f"{name:14}{NAMES[side]:9}{figures['rate']:9,.0f}{figures['return']:9.2f}{figures['steps']:13,.0f}"
-                f"{f'{ratio:8.1f}×' if side != 'rl' else ''}{verdict if side == 'rllib' else ''}",
+                f"{f'{ratio:8.1f}×' if side != 'rl' else ''}{verdict}",
                 flush=True,
             )
 

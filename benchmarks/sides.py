@@ -9,32 +9,39 @@ from contextlib import closing
 from statistics import fmean
 from typing import Any
 
-from benchmarks.workloads import WORKLOADS, Workload
+import numpy as np
+
+from benchmarks.workloads import WORKLOADS, ReplayWorkload, Workload
 
 # After each iteration: the env steps trained on so far, and the mean return.
 Iterations = Iterator[tuple[float, float]]
 
 
-def ours(workload: Workload, seed: int) -> Iterations:
+def ours(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
     import rl
 
     config = rl.AlgorithmConfig(workload.algo).environment(workload.env).rl_module(model_config=workload.model())
+    if isinstance(workload, ReplayWorkload):
+        config.training(env_steps_per_update=workload.round_steps)
     with _configured(config, workload, seed).build() as algo:
         while True:
             result = algo.train()
             yield result["num_env_steps_sampled_lifetime"], _mean_return(result)
 
 
-def rllib(workload: Workload, seed: int) -> Iterations:
+def rllib(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
     from ray import tune
     from ray.rllib.algorithms.appo import APPOConfig
+    from ray.rllib.algorithms.dqn import DQNConfig
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
     from rl.runtime import ray_session
 
     ray_session.connect()  # The same quiet, loopback-only Ray that we use.
-    config = APPOConfig().reporting(min_time_s_per_iteration=1) if workload.algo == "APPO" else PPOConfig()
+    config = {"PPO": PPOConfig, "APPO": APPOConfig, "DQN": DQNConfig, "SAC": rllib_sac_config}[workload.algo]()
+    if workload.algo == "APPO":
+        config.reporting(min_time_s_per_iteration=1)
     config.environment("game" if workload.game else workload.env).learners(num_learners=0)
     config.rl_module(model_config=DefaultModelConfig(**workload.model()))
     if workload.game:
@@ -57,7 +64,69 @@ def rllib(workload: Workload, seed: int) -> Iterations:
         ray_session.disconnect()
 
 
-def sb3(workload: Workload, seed: int) -> Iterations:
+def rllib_sac_config() -> Any:
+    """RLlib's critics have an encoder each for the observation and the action, and a third that joins those.
+
+    Here each is one MLP over both, as ours and Stable-Baselines3's are.
+    """
+    import torch
+    from ray.rllib.algorithms.sac import SACConfig
+    from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
+    from ray.rllib.core.models.base import ENCODER_OUT
+    from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+    from rl.core.rl_module.layers import mlp
+
+    class Joint(torch.nn.Sequential):
+        def forward(self, batch: Any) -> Any:
+            return {ENCODER_OUT: super().forward(torch.cat([batch["obs"], batch["actions"]], -1))}
+
+    class PlainCritics(DefaultSACTorchRLModule):
+        def setup(self) -> None:
+            super().setup()
+            for name in "qf_encoder", "qf_twin_encoder":
+                if hasattr(self, name) and self.action_space.shape:
+                    inputs = self.observation_space.shape[0] + self.action_space.shape[0]
+                    setattr(self, name, Joint(*mlp(inputs, self.model_config["fcnet_hiddens"], "relu")))
+
+    return SACConfig().rl_module(rl_module_spec=RLModuleSpec(PlainCritics))
+
+
+def sb3(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
+    model, steps = _sb3_ppo(workload, seed) if isinstance(workload, Workload) else _sb3_off_policy(workload, seed)
+    while True:
+        model.learn(steps, reset_num_timesteps=False)
+        yield model.num_timesteps, fmean(info["r"] for info in model.ep_info_buffer)
+
+
+def _sb3_off_policy(workload: ReplayWorkload, seed: int) -> tuple[Any, int]:
+    from stable_baselines3 import DQN, SAC
+
+    common = {
+        "learning_rate": workload.lr,
+        "buffer_size": workload.capacity,
+        "learning_starts": workload.warm_up,
+        "batch_size": workload.batch,
+        "train_freq": workload.round_steps,
+        "gradient_steps": workload.gradient_steps,
+        "policy_kwargs": {"net_arch": list(workload.hiddens)},
+        "seed": seed,
+        "device": "cpu",
+    }
+    if workload.algo == "SAC":
+        return SAC("MlpPolicy", workload.env, tau=workload.tau, **common), _iteration_steps(workload)
+    model: Any = DQN("MlpPolicy", workload.env, target_update_interval=workload.target_period, **common)
+    # Its own schedule starts anew with each call of learn().
+    model.exploration_schedule = lambda _: float(np.interp(model.num_timesteps, *zip(*workload.epsilon)))
+    return model, _iteration_steps(workload)
+
+
+def _iteration_steps(workload: ReplayWorkload) -> int:
+    """The first iteration, which is not timed, holds the warm-up and some training."""
+    return workload.warm_up + 4 * workload.round_steps
+
+
+def _sb3_ppo(workload: Workload, seed: int) -> tuple[Any, int]:
     """It has no KL term and no clamp on the value loss, which is in its favour."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
@@ -90,12 +159,12 @@ def sb3(workload: Workload, seed: int) -> Iterations:
         seed=seed,
         device="cpu",
     )
-    while True:
-        model.learn(workload.batch, reset_num_timesteps=False)
-        yield model.num_timesteps, fmean(info["r"] for info in model.ep_info_buffer)
+    return model, workload.batch
 
 
-def _configured(config: Any, workload: Workload, seed: int) -> Any:
+def _configured(config: Any, workload: Any, seed: int) -> Any:
+    if isinstance(workload, ReplayWorkload):
+        config.reporting(min_sample_timesteps_per_iteration=_iteration_steps(workload), min_time_s_per_iteration=0)
     config.env_runners(**workload.env_runners()).training(**workload.training()).debugging(seed=seed)
     return config.multi_agent(**workload.multi_agent()) if workload.game else config
 

@@ -17,6 +17,7 @@ class Workload:
     algo: str = "PPO"
     lstm: bool = False
     vector_env: bool = False
+    sb3_target = None
 
     @property
     def game(self) -> str | None:
@@ -83,11 +84,60 @@ class Workload:
         }
 
 
-WORKLOADS = {
+@dataclass(frozen=True)
+class ReplayWorkload:
+    """One env, a uniform replay and one-step targets. Every side samples `round_steps`, then trains, in turns."""
+
+    algo: str
+    env: str
+    batch: int
+    round_steps: int
+    gradient_steps: int  # Per round.
+    lr: float
+    hiddens: tuple[int, ...]
+    target: float = 4
+    sb3_target: float = 1.3
+    peers = ("rllib", "sb3")
+    game = None
+    capacity, warm_up, target_period, tau = 100_000, 256, 512, 0.005
+    epsilon = ((0, 1.0), (10_000, 0.05))
+
+    def training(self) -> dict[str, object]:
+        common = {
+            "train_batch_size_per_learner": self.batch,
+            "training_intensity": self.gradient_steps * self.batch / self.round_steps,
+            "num_steps_sampled_before_learning_starts": self.warm_up,
+            "replay_buffer_config": {"type": "EpisodeReplayBuffer", "capacity": self.capacity},
+            "n_step": 1,
+            "gamma": 0.99,
+        }
+        if self.algo == "SAC":
+            return common | dict.fromkeys(["actor_lr", "critic_lr", "alpha_lr"], self.lr) | {"tau": self.tau}
+        return common | {
+            "lr": self.lr,
+            "double_q": False,  # Stable-Baselines3 has neither.
+            "dueling": False,
+            "td_error_loss_fn": "huber",
+            "grad_clip": 10.0,
+            "target_network_update_freq": self.target_period,
+            "tau": 1.0,
+            "epsilon": [list(point) for point in self.epsilon],
+        }
+
+    def env_runners(self) -> dict[str, object]:
+        return {"num_env_runners": 0, "num_envs_per_env_runner": 1, "rollout_fragment_length": self.round_steps}
+
+    def model(self) -> dict[str, object]:
+        return {"fcnet_hiddens": list(self.hiddens), "fcnet_activation": "relu"}
+
+
+WORKLOADS: dict[str, Workload | ReplayWorkload] = {
     "small": Workload("CartPole-v1", 1, 4000, 128, 6, 3e-4, (32,), True, 8),
     "wide": Workload("CartPole-v1", 64, 8192, 2048, 4, 1e-3, (64, 64), False, 5, vector_env=True),
     "big_net": Workload("CartPole-v1", 1, 4000, 128, 30, 5e-5, (256, 256), False, 2),
     "connect_four": Workload("open_spiel:connect_four", 16, 4096, 512, 4, 3e-4, (128, 128), True, 8),
     "lstm": Workload("CartPole-v1", 16, 4096, 512, 4, 3e-4, (64,), True, 3, lstm=True),
     "appo": Workload("CartPole-v1", 32, 1600, None, 1, 5e-4, (64, 64), True, 4, algo="APPO"),
+    "dqn": ReplayWorkload("DQN", "CartPole-v1", 32, 64, 16, 5e-4, (64, 64)),
+    "sac": ReplayWorkload("SAC", "Pendulum-v1", 256, 16, 16, 1e-3, (256, 256)),
 }

@@ -12,6 +12,7 @@ from rl.core.learner.minibatches import DeviceBatch
 
 MODULE = rl.DEFAULT_MODULE_ID
 ALGORITHMS = ["PPO", "IMPALA", "APPO"]
+OFF_POLICY, OFFLINE = ["DQN", "SAC"], ["BC", "MARWIL"]
 
 
 def box(*shape):
@@ -87,6 +88,8 @@ def small(env="CartPole-v1", algo="PPO", **settings):
         "model_config": {"fcnet_hiddens": [8]},
         "seed": 0,
     }
+    if algo in OFF_POLICY:
+        base |= {"env_steps_per_update": 64, "num_steps_sampled_before_learning_starts": 0, "training_intensity": 2}
     return rl.AlgorithmConfig(algo).environment(env).update_from_dict(base | settings)
 
 
@@ -103,6 +106,14 @@ def two_poles(**settings):
         policy_mapping_fn=lambda agent, episode: "ab"[agent],
         **settings,
     )
+
+
+def record(config, folder, episodes=10):
+    """Write the episodes of the config's fresh modules, which sample their actions."""
+    options = {"output": folder, "explore": True}
+    with config.copy().evaluation(evaluation_duration=episodes, evaluation_config=options).build() as algo:
+        algo.evaluate()
+    return folder
 
 
 def random_batch(rows, seed=0, segment=5):

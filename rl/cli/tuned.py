@@ -53,9 +53,9 @@ def _sac(config: AlgorithmConfig, steps: int, width: int, **others: Any) -> None
     config.training(actor_lr=lr, critic_lr=lr, gamma=0.98, tau=0.02, initial_alpha=0.3, **others)
 
 
-def _dqn(config: AlgorithmConfig, steps: int, **others: Any) -> None:
-    config.training(training_intensity=16)
-    config.training(lr=[[0, 1e-3], [steps, 0]], epsilon=[[0, 1.0], [steps / 15, 0.05], [steps, 0.01]], **others)
+def _dqn(config: AlgorithmConfig, steps: int, lr: float, **others: Any) -> None:
+    epsilon = [[0, 1.0], [steps / 15, 0.05], [steps, 0.01]]
+    config.training(lr=[[0, lr], [steps, 0]], epsilon=epsilon, training_intensity=16, **others)
 
 
 _sac_pendulum = partial(_sac, width=64, n_step=3, train_batch_size_per_learner=128, training_intensity=48)
@@ -70,8 +70,8 @@ PRESETS = {
     "ppo-pixels": Preset("PPO", 60_000, _ppo_pixels),
     "sac-pendulum": Preset("SAC", 20_000, _sac_pendulum),
     "sac-mujoco": Preset("SAC", 200_000, _sac_mujoco),
-    "dqn-cartpole": Preset("DQN", 100_000, partial(_dqn, n_step=5, td_error_loss_fn="mse")),
-    "dqn-lunarlander": Preset("DQN", 300_000, partial(_dqn, replay_buffer_config={"capacity": 200_000})),
+    "dqn-cartpole": Preset("DQN", 100_000, partial(_dqn, lr=2e-3, n_step=5, tau=0.02)),
+    "dqn-lunarlander": Preset("DQN", 300_000, partial(_dqn, lr=1e-3, replay_buffer_config={"capacity": 200_000})),
 }
 
 

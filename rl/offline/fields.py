@@ -112,7 +112,7 @@ class Fields:
         parsed: Any = cells
         if not (isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf"):
             try:
-                parsed = np.array(cells, np.float64) if self._decimal == "." else None
+                parsed = np.array(cells, np.float64) if self._decimal == "." and None not in cells else None
             except (ValueError, TypeError, OverflowError):
                 parsed = None
             if parsed is None:

@@ -4,7 +4,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
+from benchmarks.sides import rllib_sac_config
 from rl.core.learner.minibatches import DeviceBatch
 from rl.data.tensors import to_torch
 from rl.ops.returns import vtrace
@@ -39,10 +41,46 @@ def pair(build, env, shared):
         if shared
         else [(mine.encoder, other.encoder.actor_encoder), (mine.vf_encoder, other.encoder.critic_encoder)]
     )
-    parts = [*encoders, (mine.pi, other.pi), (mine.vf, other.vf)]
-    parameters = [both for a, b in parts for both in zip(a.parameters(), b.parameters(), strict=True)]
+    parameters = side_by_side(*encoders, (mine.pi, other.pi), (mine.vf, other.vf))
     assert len(parameters) == len(list(mine.parameters()))
     return algo, ours, theirs, parameters
+
+
+def side_by_side(*parts):
+    """Pairs of parameters, from pairs of networks. RLlib's may be a list of pieces."""
+    return [
+        both
+        for mine, other in parts
+        for both in zip(
+            mine.parameters(), nn.ModuleList(other if type(other) is list else [other]).parameters(), strict=True
+        )
+    ]
+
+
+def move(parameters, scale, generator):
+    for mine, _ in parameters:
+        mine.data += scale * torch.randn(mine.shape, generator=generator)
+    copy_weights(parameters)
+
+
+def assert_equal_losses(ours, theirs, columns, parameters, terms=()):
+    """The total, the named terms and every gradient."""
+    losses = []
+    for learner, config in (ours, ours.module_configs[MODULE]), (theirs, theirs.config):
+        torch.manual_seed(0)
+        output = learner.module[MODULE].forward_train(columns)
+        losses.append(learner.compute_loss_for_module(module_id=MODULE, config=config, batch=columns, fwd_out=output))
+        losses[-1].backward()
+    torch.testing.assert_close(*losses, atol=1e-5, rtol=1e-6)
+    for name in terms:
+        expected = theirs.metrics.peek((MODULE, name)).item()
+        assert ours.metrics.peek((MODULE, name)) == pytest.approx(expected, abs=1e-5, rel=1e-6), name
+    for mine, other in parameters:
+        torch.testing.assert_close(mine.grad, other.grad.view_as(mine), atol=1e-5, rtol=1e-6)
+
+
+def learner_of(config, env):
+    return config.build_learner_group(env=env).foreach_learner(lambda learner: learner)[0]
 
 
 def copy_weights(parameters):
@@ -90,31 +128,11 @@ def test_ppo_loss_terms_and_gradients(build, env, shared):
     batch = algo.env_runner_group.sample(150)[MODULE]
     columns = to_torch({**batch.columns, **prepared(ours, batch)})
     columns["advantages"] = (columns["advantages"] - columns["advantages"].mean()) / columns["advantages"].std()
-    generator = torch.Generator().manual_seed(1)
-    for mine, _ in parameters:  # Move the policy, so that the ratio's clip and the KL matter.
-        mine.data += 0.08 * torch.randn(mine.shape, generator=generator)
-    copy_weights(parameters)
-
-    losses = []
-    for learner, config in (ours, ours.module_configs[MODULE]), (theirs, theirs.config):
-        output = learner.module[MODULE].forward_train(columns)
-        losses.append(learner.compute_loss_for_module(module_id=MODULE, config=config, batch=columns, fwd_out=output))
-        losses[-1].backward()
-
-    torch.testing.assert_close(*losses, atol=1e-5, rtol=1e-6)
+    move(parameters, 0.08, torch.Generator().manual_seed(1))  # So that the ratio's clip and the KL matter.
+    names = "policy_loss", "vf_loss", "vf_loss_unclipped", "entropy", "mean_kl_loss", "vf_explained_var"
+    assert_equal_losses(ours, theirs, columns, parameters, names)
     terms = ours.metrics.peek(MODULE)
     assert terms["vf_loss"] < terms["vf_loss_unclipped"] and terms["mean_kl_loss"] > 1e-3
-    for name in (
-        "policy_loss",
-        "vf_loss",
-        "vf_loss_unclipped",
-        "entropy",
-        "mean_kl_loss",
-        "vf_explained_var",
-    ):
-        assert terms[name] == pytest.approx(theirs.metrics.peek((MODULE, name)).item(), abs=1e-5, rel=1e-6), name
-    for mine, other in parameters:
-        torch.testing.assert_close(mine.grad, other.grad, atol=1e-5, rtol=1e-6)
 
 
 @pytest.mark.parametrize("length", [1, 2, 12])
@@ -152,30 +170,101 @@ def test_impala_and_appo_losses_and_gradients(algo):
     config = (APPOConfig if algo == "APPO" else IMPALAConfig)().training(**loss).learners(num_learners=0)
     config.env_runners(rollout_fragment_length=5).rl_module(model_config=DefaultModelConfig(**model))
     theirs = config.build_learner(env=env)
-    group = small(None, algo, model_config=model, **loss).build_learner_group(env=env)
-    (ours,) = group.foreach_learner(lambda learner: learner)
+    ours = learner_of(small(None, algo, model_config=model, **loss), env)
     mine, other = ours.module[MODULE], theirs.module[MODULE]
-    parts = [(mine.encoder, other.encoder), (mine.pi, other.pi), (mine.vf, other.vf)]
-    parameters = [both for a, b in parts for both in zip(a.parameters(), b.parameters(), strict=True)]
+    parameters = side_by_side((mine.encoder, other.encoder), (mine.pi, other.pi), (mine.vf, other.vf))
 
     generator = torch.Generator().manual_seed(0)
     for is_target in (True, False):  # Sampler, target network and policy all differ.
-        for parameter, _ in parameters:
-            parameter.data += 0.2 * torch.randn(parameter.shape, generator=generator)
-        copy_weights(parameters)
+        move(parameters, 0.2, generator)
         if is_target and algo == "APPO":
             other.make_target_networks()
-            ours.updated = {MODULE: 0}
-            ours.before_gradient_based_update(timesteps={})
+            ours.target(MODULE)
 
     batch = random_batch(40, segment=5)
     flags = {"terminateds": np.arange(40) % 5 == 4, "loss_mask": np.ones(40, bool)}
     columns = to_torch({**batch.columns, **prepared(ours, batch), **flags})
-    losses = []
-    for learner, settings in (ours, ours.module_configs[MODULE]), (theirs, theirs.config):
-        output = learner.module[MODULE].forward_train(columns)
-        losses.append(learner.compute_loss_for_module(module_id=MODULE, config=settings, batch=columns, fwd_out=output))
-        losses[-1].backward()
-    torch.testing.assert_close(*losses, atol=1e-5, rtol=1e-6)
-    for parameter, counterpart in parameters:
-        torch.testing.assert_close(parameter.grad, counterpart.grad, atol=1e-5, rtol=1e-6)
+    assert_equal_losses(ours, theirs, columns, parameters)
+
+
+def transitions(env, rows=64):
+    """One draw from a prioritised replay with 1 to 3 steps, under our names and RLlib's."""
+    rng = np.random.default_rng(0)
+    obs, following = rng.normal(size=(2, rows, *env.observation_space.shape))
+    steps, terminated = rng.integers(1, 4, rows), rng.random(rows) < 0.2
+    is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
+    shared = {
+        "obs": obs,
+        "actions": rng.integers(2, size=rows) if is_discrete else rng.uniform(-1, 1, (rows, 1)),
+        "rewards": 2 * rng.normal(size=rows),
+        "weights": rng.random(rows),
+    }
+    torch.manual_seed(0)  # RLlib draws the same numbers in its forward pass.
+    noise = torch.stack([torch.randn(rows, 1), torch.randn(rows, 1)], 1)
+    ours = {"next": {"obs": following}, "discounts": 0.9**steps * ~terminated, "noise": noise}
+    return to_torch({**shared, **ours, "new_obs": following, "n_step": steps, "terminateds": terminated})
+
+
+def part_from_targets(ours, theirs, parameters):
+    """Give both learners the same weights, and the same other weights in their targets."""
+    generator = torch.Generator().manual_seed(0)
+    move(parameters, 0.2, generator)
+    ours.target(MODULE)
+    for network, target in theirs.module[MODULE].get_target_network_pairs():
+        target.load_state_dict(network.state_dict())
+    move(parameters, 0.2, generator)
+
+
+@pytest.mark.parametrize(("double_q", "dueling", "kind"), [(True, True, "huber"), (False, False, "mse")])
+def test_dqn_loss_and_gradients(double_q, dueling, kind):
+    from ray.rllib.algorithms.dqn import DQNConfig
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    model, env = {"fcnet_hiddens": [8, 8], "fcnet_activation": "relu"}, gym.make("CartPole-v1")
+    loss = {"gamma": 0.9, "double_q": double_q, "dueling": dueling, "td_error_loss_fn": kind}
+    theirs = DQNConfig().training(**loss).rl_module(model_config=DefaultModelConfig(**model)).build_learner(env=env)
+    ours = learner_of(small(None, "DQN", model_config=model, **loss), env)
+    mine, other = ours.module[MODULE], theirs.module[MODULE]
+    parameters = side_by_side(
+        (mine.encoder, other.encoder), (mine.af, other.af), *([(mine.vf, other.vf)] if dueling else [])
+    )
+    assert len(parameters) == len(list(mine.parameters()))
+    part_from_targets(ours, theirs, parameters)
+    assert_equal_losses(ours, theirs, transitions(env), parameters, ["qf_loss", "qf_mean", "td_error_mean"])
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_sac_losses_and_gradients(name):
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    model, env = {"fcnet_hiddens": [8, 8], "fcnet_activation": "relu"}, gym.make(name)
+    loss = {"gamma": 0.9, "initial_alpha": 0.4, "target_entropy": 0.2}
+    theirs = (
+        rllib_sac_config().training(**loss).rl_module(model_config=DefaultModelConfig(**model)).build_learner(env=env)
+    )
+    ours = learner_of(small(None, "SAC", model_config=model, td_error_loss_fn="huber", **loss), env)
+    mine, other = ours.module[MODULE], theirs.module[MODULE]
+    parameters = side_by_side(
+        *[(getattr(mine, n), [getattr(other, f"{n}_encoder"), getattr(other, n)]) for n in ("pi", "qf", "qf_twin")]
+    )
+    parameters.append((mine.log_alpha, theirs.curr_log_alpha[MODULE]))
+    assert len(parameters) == len(list(mine.parameters()))
+    part_from_targets(ours, theirs, parameters)
+    terms = ["qf_loss", "qf_twin_loss", "policy_loss", "alpha_loss", "td_error_mean"]
+    assert_equal_losses(ours, theirs, transitions(env), parameters, terms)
+
+
+def test_marwil_loss_and_gradients():
+    from ray.rllib.algorithms.marwil import MARWILConfig
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    model, env = {"fcnet_hiddens": [8], "vf_share_layers": True}, gym.make("CartPole-v1")
+    loss = {"beta": 1.5, "vf_coeff": 0.3, "moving_average_sqd_adv_norm_update_rate": 0.9}
+    theirs = MARWILConfig().training(**loss).rl_module(model_config=DefaultModelConfig(**model)).build_learner(env=env)
+    ours = learner_of(small(None, "MARWIL", model_config=model, max_advantage_weight=None, **loss), env)
+    mine, other = ours.module[MODULE], theirs.module[MODULE]
+    parameters = side_by_side((mine.encoder, other.encoder), (mine.pi, other.pi), (mine.vf, other.vf))
+    move(parameters, 0.2, torch.Generator().manual_seed(0))
+    batch = random_batch(40)
+    columns = to_torch({**batch.columns, **prepared(ours, batch)})
+    assert_equal_losses(ours, theirs, columns, parameters, ["policy_loss", "vf_loss", "moving_avg_sqd_adv_norm"])

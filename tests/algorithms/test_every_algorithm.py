@@ -1,0 +1,96 @@
+"""What holds for every algorithm, however it is run: several modules, a filter, schedulers and checkpoints."""
+
+import json
+import os
+from functools import partial
+
+import pytest
+from torch.optim.lr_scheduler import ExponentialLR
+
+import rl
+from rl.cli.main import main
+from rl.data.results import RESULTS
+from tests.helpers import ALGORITHMS, OFF_POLICY, OFFLINE, record, same, small
+
+ITERATIONS = 2
+SHARED = {"env_config": {"num_agents": 2}, "policies": ["0", "1"], "policies_to_train": ["0"]}
+# Starting processes is slow, so these stand for the others unless the large tests run.
+ALWAYS_ON_RAY = {"SAC", "MARWIL"}
+
+
+@pytest.fixture(scope="module")
+def episodes(tmp_path_factory):
+    rl.register_env("two poles", rl.make_multi_agent("CartPole-v1"))
+    return str(record(small("two poles", **SHARED), tmp_path_factory.mktemp("episodes")))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from rl.runtime import ray_session
+
+    with pytest.warns(UserWarning, match="will share cores"):
+        ray_session.connect(os.cpu_count() + 6)
+    yield
+    ray_session.disconnect()
+
+
+def in_process(config, folder):
+    with config.build() as algo:
+        results = [algo.train() for _ in range(ITERATIONS)]
+        learners = algo.learner_group.foreach_learner(lambda learner: learner.module["0"].get_state())
+        assert all(same(own, algo.get_weights()["0"]) for own in learners)
+        return results[-1], algo.save(folder)
+
+
+def on_ray(config, folder):
+    """Without a seed, since the learners must agree all the same."""
+    config = config.copy().env_runners(num_env_runners=2).learners(num_learners=2)
+    return in_process(config.debugging(seed=None), folder)
+
+
+def in_tune(config, folder):
+    from ray import tune
+
+    saving = tune.CheckpointConfig(checkpoint_at_end=True)
+    run = tune.RunConfig(storage_path=folder, stop={"training_iteration": ITERATIONS}, checkpoint_config=saving)
+    (result,) = tune.Tuner(rl.tune.trainable(config), param_space=config, run_config=run).fit()
+    return result.metrics, result.checkpoint.path
+
+
+def by_command(config, folder):
+    settings = {name: config[name] for name in config.declared_settings() if name not in ("env", "lr_schedulers")}
+    settings["lr_schedulers"] = {"_use": "ExponentialLR", "gamma": 0.5}
+    options = [f"{name}={json.dumps(value)}" for name, value in settings.items()]
+    limits = ["--stop-iterations", str(ITERATIONS), "--out", str(folder)]
+    assert main(["train", "two poles", "--algo", config.default_algo.lower(), *limits, "--set", *options]) == 0
+    return json.loads((folder / RESULTS).read_text().splitlines()[-1]), folder
+
+
+def cases():
+    for way in in_process, by_command, on_ray, in_tune:
+        for algo in ALGORITHMS + OFF_POLICY + OFFLINE:
+            is_quick = way in (in_process, by_command) or (way is on_ray and algo in ALWAYS_ON_RAY)
+            marks = [pytest.mark.xdist_group("every algorithm"), *([] if is_quick else [pytest.mark.large])]
+            yield pytest.param(algo, way, marks=marks)
+
+
+@pytest.mark.filterwarnings("ignore:This run asks")
+@pytest.mark.parametrize(("algo", "way"), list(cases()))
+def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo, way, episodes, tmp_path, request):
+    if way in (on_ray, in_tune):
+        request.getfixturevalue("cluster")
+    own = {"APPO": {"circular_buffer_iterations_per_batch": 1}, **dict.fromkeys(OFFLINE, {"input_": episodes})}  # noqa: RUF024
+    own |= dict.fromkeys(OFF_POLICY, {"replay_buffer_config": {"type": "prioritized"}})  # noqa: RUF024
+    config = small("two poles", algo, lr_schedulers=partial(ExponentialLR, gamma=0.5), **SHARED, **own.get(algo, {}))
+    result, checkpoint = way(config, tmp_path / "run")
+
+    assert list(result["learners"]) == ["0"] and result["training_iteration"] == ITERATIONS
+    rates = {name: rate for name, rate in result["learners"]["0"].items() if name.endswith("_learning_rate")}
+    assert len(rates) == (4 if algo == "SAC" else 1) and set(rates.values()) == {config.lr * 0.5**ITERATIONS}
+    with config.build() as restored:
+        fresh = restored.get_weights()
+        restored.restore(checkpoint)
+        weights = restored.get_weights()
+        assert not same(weights["0"], fresh["0"]) and (way is on_ray or same(weights["1"], fresh["1"]))
+        assert restored.train()["training_iteration"] == ITERATIONS + 1
+    assert same(rl.load_policy(checkpoint).module.get_state(), weights["0"])
