@@ -41,7 +41,8 @@ if resume:
 else:
     tuner = tune.Tuner(trainable, param_space=config, run_config=run)
 (result,) = tuner.fit()
-with rl.Algorithm.from_checkpoint(result.get_best_checkpoint("score/nested", "max").path, num_env_runners=0) as best:
+path = result.get_best_checkpoint("score/nested", "max").path
+with rl.Algorithm.from_checkpoint(path, trust=True, num_env_runners=0) as best:
     print(json.dumps([result.metrics["training_iteration"], result.metrics["code"], best.iteration]))
 """
 

@@ -13,7 +13,7 @@ from gymnasium import Space
 from torch.optim import lr_scheduler
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.registry import ALGORITHMS
+from rl.algorithms.registry import ALGORITHMS, algorithm_class
 from rl.algorithms.setting import Setting
 from rl.algorithms.stopping import checked_limits
 from rl.callbacks import HOOKS
@@ -54,7 +54,7 @@ def from_document(
             names.import_from([*(home / Path(folder).expanduser() for folder in folders), home])
         names.import_from(["."])
         algo, stop = sections.pop("algo", "PPO"), checked_limits(sections.pop("stop", None))
-        config = AlgorithmConfig(_code(algo.strip() if isinstance(algo, str) else str(algo), by_text=True))
+        config = AlgorithmConfig(algorithm_class(_code(str(algo).strip(), by_text=True)))
         for section, values in sections.items():
             _apply(config, section, values)
     except (ValueError, TypeError) as error:

@@ -96,6 +96,7 @@ def test_yaml_has_no_surprising_numbers_and_text_that_looks_like_one_stays_text(
     [
         ("yaml", "training: {lrr: 1}", "no setting 'lrr'. Did you mean 'lr'"),
         ("yaml", "trainig: {lr: 1, gamma: 1}", "no section 'trainig'. Did you mean 'training'"),
+        ("toml", "algo = ''", "There is no algorithm ''"),
         ("yaml", "lr: 1", "Put it under training"),
         ("yaml", "env_runners: {lr: 1}", "Use training("),
         ("yaml", "training: {lr: fast}", "must be a number"),
