@@ -45,6 +45,7 @@ _MODULES = {
     "rl.env.registry": ["EnvContext", "register_env"],
     "rl.env_runners.env_runner": ["EnvRunner"],
     "rl.env_runners.env_runner_group": ["EnvRunnerGroup"],
+    "rl.export": ["export_onnx"],
     "rl.metrics": ["MetricsLogger"],
     "rl.policy": ["Policy", "load_policy"],
     "rl.weights": ["WeightStore"],

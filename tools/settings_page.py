@@ -1,31 +1,46 @@
 """Writes docs/settings.md from the configs' declarations."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import rl
 from rl.algorithms.registry import ALGORITHMS
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
+LLMS = ("GRPO", "SFT")
 HEAD = """# Settings
 
 Each section is a method of `AlgorithmConfig`, and each setting is a keyword of it and an attribute of the config.
 Names are checked at once, and values at `build()`. A † marks what `algorithm_config_overrides_per_module` may set.
+A default without an algorithm's name is that of all in its part of this page. [Language models](#language-models)
+have the second part.
 """
 
 
 def render() -> str:
-    declared = {algo: rl.AlgorithmConfig(algo).declared_settings() for algo in ALGORITHMS}
-    sections: dict[str, list[str]] = {}
-    for name in {name: None for own in declared.values() for name in own}:
-        having = {algo: own[name] for algo, own in declared.items() if name in own}
-        defaults = {algo: f"`{setting.default!r}`" for algo, setting in having.items()}
-        shown = ", ".join(f"{algo} {default}" for algo, default in defaults.items())
-        if len(having) == len(declared) and len(set(defaults.values())) == 1:
-            shown = defaults["PPO"]
-        first = next(iter(having.values()))
-        sections.setdefault(first.section, []).append(f"| `{name}`{' †' * first.per_module} | {shown} | {first.doc} |")
-    table = "| Setting | Default | Meaning |\n|---|---|---|\n"
-    return HEAD + "".join(f"\n## `{name}`\n\n{table}" + "\n".join(rows) + "\n" for name, rows in sections.items())
+    others = [algo for algo in ALGORITHMS if algo not in LLMS]
+    return f"{HEAD}\n## Control and games\n{_part(others)}\n## Language models\n{_part(LLMS)}"
+
+
+def _part(algos) -> str:
+    rows = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))  # By section, setting and default: who has it.
+    for algo in algos:
+        for name, declared in rl.AlgorithmConfig(algo).declared_settings().items():
+            title = f"`{name}`{' †' * (declared.per_module and algo not in LLMS)}"
+            rows[declared.section][title, declared.doc][f"`{declared.default!r}`"].append(algo)
+    text = ""
+    for section in sorted(rows, key=_place):
+        text += f"\n### `{section}`\n\n| Setting | Default | Meaning |\n|---|---|---|\n"
+        for (title, doc), defaults in rows[section].items():
+            shown = [value if len(own) == len(algos) else f"{', '.join(own)} {value}" for value, own in defaults.items()]
+            text += f"| {title} | {'; '.join(shown)} | {doc} |\n"
+    return text
+
+
+def _place(section: str) -> int:
+    """The order of the config's methods, and then those that only some algorithms have."""
+    methods = list(vars(rl.AlgorithmConfig))
+    return methods.index(section) if section in methods else len(methods)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rl
 from rl.algorithms.llm.report import conversation_text
 from rl.algorithms.llm.step_folders import MARKER
+from rl.data.checkpoint import Checkpoint
 from rl.llm import Rollout, Task
 from rl.metrics import flatten
 from tests.helpers import same
@@ -170,6 +171,22 @@ def test_supervised_training_fits_its_data_and_resumes(build, tmp_path):
         algo.fit()
     resumed = build(config)
     assert len(resumed.fit()) == 13 and same(resumed.get_weights(), unbroken.get_weights())
+
+
+def fixture_config(algo):
+    """What the checkpoints in tests/fixtures were saved from, after one step."""
+    lora = {"lora_rank": 1, "lora_targets": ["v_proj"], "console": False, "lr": 0.01, "seed": 0}
+    sft = rl.SFTConfig().rl_module(model="tiny").environment(data=[{"prompt": "q", "completion": "a"}])
+    return {"GRPO": grpo(), "SFT": sft}[algo].update_from_dict(lora)
+
+
+@pytest.mark.parametrize("name", ["GRPO", "SFT"])
+def test_a_released_checkpoint_opens_whole(build, name):
+    folder, algo = DOCS.parent / "tests/fixtures/checkpoints" / name, build(fixture_config(name))
+    algo.restore(folder)
+    saved, state = Checkpoint(folder).state(), algo.get_state()
+    assert same(state["learner_group"]["learner"], saved["learner_group"]["learner"])
+    assert state["env_runner_group"] == saved["env_runner_group"] and algo.train()["training_iteration"] == 2
 
 
 def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):
