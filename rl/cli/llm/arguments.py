@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rl.data.documents import is_config_file, read_document
+from rl.services.agentrl_yaml import is_agentrl
 
 SERVICES = ("server", "orchestrator", "trainer")
 _OWN_FLAGS = {"train": ("embedded",), "eval": ("url", "model", "k", "set")}
@@ -51,11 +52,6 @@ def refuse_flags(args: argparse.Namespace, why: str, *names: str) -> None:
         if value is not None and value is not False and value != []:
             flag = name.removesuffix("_id").replace("_", "-")
             raise ValueError(f"{'-' * min(len(flag), 2)}{flag} {why}. Leave it out.")
-
-
-def is_agentrl(document: Mapping[str, Any]) -> bool:
-    """Whether it is the YAML of AgentRL's trainer."""
-    return "model_path" in document or ("task" in document and "actor" in document)
 
 
 def _is_for_llm(document: Mapping[str, Any], algo: str | None) -> bool:

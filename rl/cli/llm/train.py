@@ -1,0 +1,60 @@
+"""`rl train` for a language model: in this process, or as three services."""
+
+import argparse
+import json
+import shlex
+from pathlib import Path
+
+from rl.algorithms.grpo import GRPOConfig
+from rl.algorithms.llm.step_folders import StepFolders
+from rl.cli.llm.arguments import refuse_flags
+from rl.cli.run_folder import choose_folder
+from rl.cli.train import stop_requests
+from rl.llm.shared_folder import SharedFolder
+from rl.services.job import Job, read_job
+from rl.services.launch import services_for
+from rl.services.supervisor import supervise
+
+FLAGS = {
+    "algo": "algo",
+    "out": "checkpointing.save_path",
+    "stop_iterations": "training.max_steps",
+    "checkpoint_every": "checkpointing.save_interval",
+    "keep": "checkpointing.max_checkpoints",
+    "seed": "debugging.seed",
+}
+
+
+def run(args: argparse.Namespace) -> int:
+    refuse_flags(args, "does not apply: a language model's run resumes when it is started again", "resume")
+    why = "does not apply to a language model, whose run ends at training.max_steps"
+    refuse_flags(args, why, "preset", "stop_return", "stop_steps", "stop_seconds", "best_by")
+    given = {key: getattr(args, flag) for flag, key in FLAGS.items()}
+    overrides = [*(f"{key}={json.dumps(value)}" for key, value in given.items() if value is not None), *args.set]
+    job = read_job(args.env, overrides)
+    config, name = job.config, job.config.algo_class.__name__
+    if is_new := not config.save_path:
+        config.save_path = str(choose_folder(None, Path(args.env).stem, name))
+        overrides.append(f"checkpointing.save_path={json.dumps(config.save_path)}")
+    config.validate()
+    folder = shlex.quote(str(config.save_path))
+    again = "run this again" + f" with --out {folder}" * is_new
+    print(f"Training {name} on {config.model} in {folder}. To go on after a stop, {again}.", flush=True)
+    if job.has_services and not args.embedded:
+        shared = SharedFolder(config.save_path)
+        supervise(services_for(job, args.env, overrides), lambda: shared.versions()[-1])
+    else:
+        _in_this_process(job)
+    print(f"  model        {StepFolders(config.save_path).latest()}\n  curves       rl plot {folder}")
+    if isinstance(config, GRPOConfig):
+        print(f"  evaluate     rl eval {shlex.quote(args.env)} --model {folder}")
+    return 0
+
+
+def _in_this_process(job: Job) -> None:
+    with job.config.build() as algorithm, stop_requests() as interrupted:
+        while not algorithm.finished:
+            algorithm.train()
+            if interrupted.is_set():
+                algorithm.save_step()
+                return

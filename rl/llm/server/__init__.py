@@ -1,0 +1,1 @@
+"""Our HTTP servers: a model behind OpenAI's routes, and tasks behind AgentRL's."""

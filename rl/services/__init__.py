@@ -1,0 +1,1 @@
+"""GRPO as three processes: an inference server, an orchestrator and a trainer."""

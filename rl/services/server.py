@@ -1,0 +1,46 @@
+"""From a job to the app of one of the two servers."""
+
+import asyncio
+from contextlib import ExitStack
+
+from fastapi import FastAPI
+
+from rl.algorithms.grpo.assembly import make_pool
+from rl.llm.conversation import Limits
+from rl.llm.generator import EmbeddedGenerator
+from rl.llm.server.inference import Inference
+from rl.llm.server.task_routes import TaskRoutes
+from rl.llm.shared_folder import SharedFolder
+from rl.llm.tasks import load_tasks
+from rl.runtime import LocalRuntime
+from rl.services.job import Job, without_ray_generators
+
+
+def inference_app(job: Job, exits: ExitStack) -> tuple[FastAPI, str]:
+    """The app, and what it serves in words. It starts from the latest version in the job's folder."""
+    planned = job.grpo()
+    gpus = planned.num_gpus_per_env_runner if planned.num_env_runners else planned.num_gpus_per_learner
+    config = without_ray_generators(planned).env_runners(generators=None).learners(num_gpus_per_learner=gpus)
+    chat, folder = config.make_chat(), SharedFolder(config.save_path) if config.save_path else None
+    (generator,) = make_pool(config, LocalRuntime(), chat, False, exits)
+    assert isinstance(generator, EmbeddedGenerator)
+    inference = Inference(
+        generator=generator,
+        chat=chat,
+        blueprint=config.blueprint(),
+        folder=folder,
+        settings=job.server,
+        max_total_len=min(config.max_total_len, chat.context_length or config.max_total_len),
+        has_own_parser=config.tool_parser is not None,
+    )
+    asyncio.run(inference.load(folder.versions()[-1] if folder else 0))
+    return inference.app(), f"{inference.name}, version {inference.version},"
+
+
+def task_app(job: Job) -> tuple[FastAPI, str]:
+    config = job.config
+    if not (tasks := load_tasks(vars(config).get("tasks", []))):
+        raise ValueError("There are no tasks to serve. Set environment.tasks.")
+    limits = Limits(max_turns=config.max_turns, env_timeout_s=config.env_timeout_s)
+    routes = TaskRoutes(tasks, limits, job.server, job.encoder())
+    return routes.app(), ", ".join(routes.tasks)
