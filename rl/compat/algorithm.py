@@ -22,8 +22,21 @@ from rl.compat.specs import RLModuleSpec
 from rl.compat.spellings import no_effect, translated
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env_runners.env_runner_group import EnvRunnerGroup
+from rl.errors import refuse_unknown_hooks
 from rl.policy import Policy
 from rl.runtime import Runtime
+
+# Ours, and those of RLlib's that we never call.
+_HOOKS = (
+    "train",
+    "training_step",
+    "get_state",
+    "set_state",
+    "step",
+    "log_result",
+    "save_checkpoint",
+    "load_checkpoint",
+)
 
 
 class Algorithm(core.Algorithm):
@@ -32,6 +45,7 @@ class Algorithm(core.Algorithm):
     default_config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
 
     def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:
+        refuse_unknown_hooks(type(self), Algorithm, _HOOKS.__contains__)
         default = self.get_default_config()
         given = config.copy() if isinstance(config, type(default)) else default.update_from_dict(config or {})
         given.environment(env).algo_class = type(self)
@@ -98,7 +112,7 @@ class Algorithm(core.Algorithm):
             super().training_step()
 
     def train(self) -> dict[str, Any]:
-        self.metrics.last_result = result = Result(super().train())
+        self.metrics.last_result = result = Result(super().train(), config=self._given, done=False)
         self._hooks.instances[0].call("on_train_result", algorithm=self, metrics_logger=self.metrics, result=result)
         return result
 

@@ -64,6 +64,15 @@ class Dispatcher(core.Callbacks):
         for hook in self._hooks.get(name, ()):
             hook(**kwargs)
 
+    def get_state(self) -> Any:
+        states = [instance.get_state() for instance in self.instances]
+        return states if any(state is not None for state in states) else None
+
+    def set_state(self, state: Any) -> None:
+        for instance, own in zip(self.instances, state):
+            if own is not None:
+                instance.set_state(own)
+
     def _add(self, name: str, hook: Callable[..., Any]) -> None:
         if name in HOOKS:
             self._hooks[name].append(hook)

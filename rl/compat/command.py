@@ -2,9 +2,11 @@
 
 import argparse
 import difflib
+import io
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,13 +21,16 @@ NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 
 
 def run(args: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A diff may hold any character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if args.checkpoint:
         if args.paths or args.write:
             raise ValueError("--checkpoint OLD NEW takes no PATH and no --write. Migrate the code in a run of its own.")
         print("Reading an RLlib checkpoint unpickles it, which runs code from it. Convert only those you trust.")
+        sys.stdout.flush()
         from rl.compat.conversion import convert
 
-        print(f"Wrote {convert(*args.checkpoint, say=print)}", flush=True)
+        print(f"Wrote {convert(*args.checkpoint, say=print)}")
         return 0
     if not args.paths:
         raise ValueError("Give the files or folders to migrate, as in `rl migrate --write .`, or --checkpoint OLD NEW.")

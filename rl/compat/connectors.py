@@ -10,6 +10,7 @@ from gymnasium import spaces
 from rl import connectors as core
 from rl.compat.episodes import SingleAgentEpisode
 from rl.compat.refusals import refuse
+from rl.compat.spellings import no_effect
 from rl.data import tree
 from rl.data.tree import Tree
 
@@ -33,6 +34,8 @@ class ConnectorV2:
         """Take these spaces, and return that of the new observations."""
         self.input_observation_space, self.input_action_space = observation_space, action_space
         self.action_space = action_space
+        if hasattr(self, "get_state"):
+            no_effect(f"{type(self).__name__}.get_state", "a connector on episodes is neither synchronised nor saved")
         self.observation_space = self.recompute_output_observation_space(observation_space, action_space)
         return self.observation_space
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from rl.compat.refusals import STEP, missing_attribute, refuse
@@ -28,7 +29,7 @@ def _noting_requests(func: Callable[..., Any], worker: Any, **kwargs: Any) -> tu
     try:
         return func(worker, **kwargs), requests.asked
     finally:
-        worker.config = config
+        worker.config = Overlay(SimpleNamespace(**requests.asked), config) if requests.asked else config
 
 
 class _Group:

@@ -29,7 +29,7 @@ Gradients = dict[Tensor, Any]
 class Learner(core.Learner):
     """Modules are trained one after another, so the hooks that take all modules get one at a time."""
 
-    foreign_hooks = ()
+    foreign_hooks = ("update_from_", "additional_update", "_uncompiled_update", "_update_module_kl", "_make_module")
     framework = "torch"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -71,20 +71,26 @@ class MetricsLogger(core.MetricsLogger):
 
 
 class Result(dict[str, Any]):
-    """A result that also answers to its old keys."""
+    """A result that also answers to its old keys, and to `unlisted` ones, which logs have no use for."""
 
-    def __init__(self, result: Mapping[str, Any] = {}) -> None:
+    def __init__(self, result: Mapping[str, Any] = {}, **unlisted: Any) -> None:
+        self._unlisted = unlisted
         nested = ("env_runners", "evaluation")
         super().__init__({key: Result(value) if key in nested else value for key, value in result.items()})
 
     def __missing__(self, key: str) -> Any:
+        if key in self._unlisted:
+            return self._unlisted[key]
         if (path := self._path_of(key)) is None:
             raise KeyError(key)
         translated(f"The result key {key!r}", repr("/".join(path)))
         return _at(self, path)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self or self._path_of(key) else default
+        return self[key] if key in self or key in self._unlisted or self._path_of(key) else default
+
+    def pop(self, key: str, *default: Any) -> Any:
+        return self._unlisted.pop(key) if key in self._unlisted and key not in self else super().pop(key, *default)
 
     def with_old_keys(self) -> dict[str, Any]:
         """As a plain dict that holds them, for Tune's `stop` and `metric`, which look at its items."""

@@ -1,6 +1,8 @@
 """The base classes of modules that were written for RLlib."""
 
 import copy
+import inspect
+from abc import ABCMeta
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -34,7 +36,18 @@ class SampleBatch(Columns):
         refuse("Making a SampleBatch", f"A module takes a dict of tensors. {POLICY}")
 
 
-class RLModule(core.RLModule):
+class _PassingRLlibsKeywords(ABCMeta):
+    """RLlib always gives these to a module, so a user's constructor may require them."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        parameters = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
+        takes_any = any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+        usual = {"inference_only": False, "catalog_class": None}
+        passed = {name: value for name, value in usual.items() if not args and (takes_any or name in parameters)}
+        return super().__call__(*args, **passed | kwargs)
+
+
+class RLModule(core.RLModule, metaclass=_PassingRLlibsKeywords):
     """As in RLlib, a Dict observation arrives whole, and an `action_mask` in it is the module's to apply."""
 
     framework = "torch"

@@ -64,6 +64,7 @@ class EnvPipeline:
     def __init__(self, factory: Any, env: Any, explore: bool) -> None:
         self._explore, self.is_multi_agent = explore, isinstance(env, core.MultiAgentEnv)
         own = _spaces_by_agent(env) if self.is_multi_agent else (env.observation_space, env.action_space)
+        env.single_observation_space, env.single_action_space = own  # RLlib gives the factory a vector env.
         named = {"__env__": own, "__env_single__": own}
         slow, self.for_modules = _split(pieces_of("env_to_module_connector", factory, env, named, None))
         self.pieces = [p if isinstance(p, ConnectorV2) else _OneRowAtATime(p, self.is_multi_agent) for p in slow]

@@ -86,10 +86,14 @@ ATTRIBUTES = {
     **_each(POLICY, "get_policy add_policy remove_policy export_policy_model foreach_policy compute_actions"),
     **_each(
         PIPELINE,
-        """_learner_connector _env_to_module _module_to_env module_to_env_connector build_env_to_module_connector
+        """_learner_connector _env_to_module _module_to_env env_to_module_connector module_to_env_connector
+        build_env_to_module_connector
         build_module_to_env_connector build_learner_connector""",
     ),
     **_each(REPLAY, "local_replay_buffer"),
+    **_each("Call metrics_logger.log_value(key, value) in the callback.", "custom_metrics hist_data"),
+    **_each("Keep it in episode.custom_data.", "user_data add_temporary_timestep_data get_temporary_timestep_data"),
+    **_each("Use episode.get_infos(-1) and its kin.", "last_info_for last_observation_for last_action_for"),
     **_each("Read it from the batch in a Learner, or call the module in the callback.", "get_extra_model_outputs"),
 }
 _PACKAGES = {

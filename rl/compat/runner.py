@@ -1,7 +1,6 @@
 """Our runner, with the attributes and hooks that RLlib's callbacks expect."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -60,10 +59,8 @@ class EnvRunner(core.EnvRunner):
         super().__init__(own if is_plain else replace(own, env=self._factory), worker_index, restarts, *rest)
         self.config = Overlay(own, given)  # type: ignore[assignment]
         self.metrics = MetricsLogger(forwarding=True)
-        if isinstance(self.env, EnvList):  # Never stepped: it only offers Gymnasium's `call`, `set_attr` and the like.
-            self.env = gym.vector.SyncVectorEnv(
-                [partial(_itself, env) for env in self.env.envs], observation_mode="different"
-            )
+        if isinstance(self.env, EnvList):
+            self.env = _as_vector_env(self.env.envs)
         self._call("on_environment_created", env=self.env, env_context=self._factory.context(worker_index, 0))
 
     @property
@@ -95,5 +92,9 @@ class EnvRunner(core.EnvRunner):
 SingleAgentEnvRunner = MultiAgentEnvRunner = EnvRunner
 
 
-def _itself(env: gym.Env) -> gym.Env:
-    return env
+def _as_vector_env(envs: list[Any]) -> gym.vector.SyncVectorEnv:
+    """Never stepped: it only offers Gymnasium's `call`, `set_attr` and the like."""
+    makers: list[Any] = [lambda env=env: env for env in envs]
+    view = gym.vector.SyncVectorEnv(makers, observation_mode="different")
+    view.closed = True  # Or it would close the envs a second time.
+    return view

@@ -19,6 +19,10 @@ def as_image(config):
     return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda obs: np.resize(obs, space.shape), space)
 
 
+def connectors(env, spaces, device):
+    return [FlattenObservations(multi_agent=True), MeanStdFilter(multi_agent=True)]
+
+
 tune.register_env("image", as_image)
 SMALL = {"fcnet_hiddens": [8, 6], "head_fcnet_hiddens": [5]}
 CONV = {"conv_filters": [[3, 4, 2], [4, 2, 1, "valid"]]}
@@ -27,7 +31,7 @@ RUNS = {
     "ppo_two_modules": (
         ppo.PPOConfig()
         .environment(make_multi_agent("Pendulum-v1"), env_config={"num_agents": 2})
-        .env_runners(env_to_module_connector=lambda *_: [FlattenObservations(multi_agent=True), MeanStdFilter(multi_agent=True)])
+        .env_runners(env_to_module_connector=connectors)
         .multi_agent(policies={"a", "b"}, policy_mapping_fn=lambda agent, episode: "ab"[agent])
         .training(num_epochs=2, minibatch_size=25),
         {**SMALL, "free_log_std": True, "fcnet_use_layernorm": True},
@@ -42,7 +46,7 @@ RUNS = {
     "dqn_plain": (dqn.DQNConfig().environment("CartPole-v1").training(dueling=False, **REPLAY), SMALL),
     "sac": (sac.SACConfig().environment("Pendulum-v1").training(**REPLAY), {**SMALL, "fusionnet_hiddens": [7, 3]}),
     "sac_discrete": (sac.SACConfig().environment("CartPole-v1").training(**REPLAY), SMALL),
-}  # fmt: skip
+}
 
 
 def outputs_of(algo, module_id):

@@ -32,13 +32,18 @@ def test_every_name_can_be_imported():
         ("training", {"num_sgd_iter": 3}, "num_epochs", 3),
         ("training", {"train_batch_size": 300}, "train_batch_size_per_learner", 300),
         ("training", {"lr_schedule": [[0, 1], [9, 0]]}, "lr", [[0, 1], [9, 0]]),
-        ("training", {"model": {"post_fcnet_hiddens": [3]}}, "model_config", {"vf_share_layers": False, "head_fcnet_hiddens": [3]}),
+        (
+            "training",
+            {"model": {"post_fcnet_hiddens": [3]}},
+            "model_config",
+            {"vf_share_layers": False, "head_fcnet_hiddens": [3]},
+        ),
         ("resources", {"num_gpus": 1}, "num_gpus_per_learner", 1),
         ("framework", {"framework": "torch"}, "lr", 5e-5),
         ("api_stack", {"enable_rl_module_and_learner": False}, "lr", 5e-5),
         ("debugging", {"log_level": "INFO"}, "lr", 5e-5),
     ],
-)  # fmt: skip
+)
 def test_an_old_or_idle_setting_is_taken_with_one_warning_at_the_users_line(method, given, name, value):
     config = PPOConfig()
     assert len(said(lambda: getattr(config, method)(**given))) == 1
@@ -86,6 +91,7 @@ def test_the_old_result_keys_and_calls_still_answer(tiny, build):
     assert len(said(lambda: result["episode_reward_mean"])) == 1
     assert result["episode_reward_mean"] == result["env_runners"]["episode_return_mean"] > 0
     assert (result.get("timesteps_total"), result.get("nothing")) == (60, None)
+    assert result.pop("config")["num_sgd_iter"] == 1
     obs = torch.tensor([0.1, 0.2, 0.0, -0.3])
     logits = algo.get_module().forward_inference({"obs": obs[None]})["action_dist_inputs"]
     assert algo.compute_single_action(obs.numpy(), explore=False) == logits.argmax()

@@ -36,7 +36,16 @@ def test_the_defaults_are_rllibs(algo):
 @pytest.mark.parametrize("algo", names.ALGORITHMS)
 def test_each_keyword_of_rllibs_is_taken_or_refused_with_advice(algo):
     ours, other, unknown = getattr(compat, f"{algo}Config")(), theirs(algo), set()
-    for method in "environment env_runners learners training multi_agent reporting debugging rl_module".split():
+    for method in [
+        "environment",
+        "env_runners",
+        "learners",
+        "training",
+        "multi_agent",
+        "reporting",
+        "debugging",
+        "rl_module",
+    ]:
         for owner in [base for base in type(other).__mro__ if method in vars(base)]:
             for name, parameter in inspect.signature(getattr(owner, method)).parameters.items():
                 is_current = type(parameter.default).__name__ == "_NotProvided" or "NotProvided" in repr(

@@ -72,7 +72,8 @@ REWRITES = {
     ),
     "tune's registry": (
         "from ray.tune.registry import (\n    get_trainable_cls,  # a\n    register_input,  # b\n)\n",
-        "from rl.compat import (\n    get_trainable_cls,  # a\n)\nfrom ray.tune.registry import (\n    register_input,  # b\n)\n",
+        "from rl.compat import (\n    get_trainable_cls,  # a\n)\n"
+        "from ray.tune.registry import (\n    register_input,  # b\n)\n",
     ),
     "what tune is given": (
         """\

@@ -36,6 +36,9 @@ class Masked(gym.Env):
 class Masking(compat.TorchRLModule, compat.ValueFunctionAPI):
     """Its training pass relies on what `compute_values` has left in the batch."""
 
+    def __init__(self, *, inference_only, catalog_class, **kwargs):
+        super().__init__(inference_only=inference_only, catalog_class=catalog_class, **kwargs)
+
     def setup(self):
         self.net = torch.nn.Linear(self.observation_space["observations"].shape[0], 6)
 
@@ -181,6 +184,33 @@ def test_callbacks_get_rllibs_objects(tiny, build):
     _, result = algo.train(), algo.train()
     assert seen == {"id": "00", "gamma": 0.99, "marked": 3, "rewards": [0, 1, 1, 1]}
     assert (result["env_runners"]["steps"], result["env_runners"]["ended"], result["peeked"]) == (120, 20, 3)
+
+
+def test_hooks_that_we_never_call_are_refused(tiny):
+    with pytest.raises(TypeError, match="defines step.*training_step"):
+        type("Own", (compat.PPO,), {"step": print})(tiny())
+    with pytest.raises(TypeError, match="defines additional_update_for_module"):
+        tiny(learner_class=type("Own", (compat.PPOTorchLearner,), {"additional_update_for_module": print})).build()
+
+
+def test_a_resumed_run_goes_on_exactly_with_its_callbacks_state(tiny, build, tmp_path):
+    class Counting(compat.RLlibCallback):
+        count = 0
+
+        def on_train_result(self, *, result, **kwargs):
+            self.count = result["count"] = self.count + 1
+
+        def get_state(self):
+            return self.count
+
+        def set_state(self, state):
+            self.count = state
+
+    first = build(tiny(env_to_module_connector=lambda env: compat.MeanStdFilter()).callbacks(Counting))
+    first.train()
+    with compat.PPO.from_checkpoint(first.save(tmp_path)) as second:
+        assert first.train()["count"] == second.train()["count"] == 2
+        torch.testing.assert_close(first.get_weights(), second.get_weights(), rtol=0, atol=0)
 
 
 def test_a_league_is_changed_in_rllibs_ways(tiny, build):
