@@ -27,7 +27,7 @@ from rl.compat.command import migrate
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = "ray.rllib.examples"
-# With the arguments that their own headers ask for. RLlib needs three CPUs for them, and waits for ever on fewer.
+# With the arguments that their own headers ask for.
 TIMED = {
     "envs/custom_gym_env": [],
     "envs/agents_act_in_sequence": [],
@@ -70,15 +70,20 @@ def _imported_examples(file: Path) -> list[Path]:
     return [Path(*name.split(".")[3:]) for name in names if name.startswith(f"{PACKAGE}.")]
 
 
+def _environment(folder: Path) -> dict[str, str]:
+    """A script with two runners asks Tune for three CPUs, and would wait for ever on a machine with fewer."""
+    own = {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)]), "HOME": str(folder)}
+    return {**os.environ, **own, "RAY_OVERRIDE_RESOURCES": '{"CPU": 4}'}
+
+
 class WarmRunner:
     """Runs migrated scripts where RLlib cannot be imported, each in a fork of a process that has loaded our code."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)]), "HOME": str(folder)}
         command = [ROOT / "tools/loopback", sys.executable, "-c", "from benchmarks.migrated import serve; serve()"]
         self._process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            command, cwd=folder, env=_environment(folder), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
     def run(self, script: str, args: Iterable[str], seconds: int) -> tuple[int | None, str]:
@@ -143,14 +148,14 @@ def survey(folder: Path, scripts: list[str], seconds: int) -> None:
             )
             status, output = runner.run(script, args if "add_rllib_example_script_args" in source else [], seconds)
             last = ["", *filter(None, output.splitlines())][-1]
-            print(f"{script}: {'runs' if status == 0 else 'out of time' if status is None else last[:200]}", flush=True)
+            verdict = "runs" if status == 0 else f"{'out of time' if status is None else 'fails'}: {last:.200}"
+            print(f"{script}: {verdict}", flush=True)
 
 
 def seconds_to_pass(script: Path, args: list[str], folder: Path) -> float:
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)]), "HOME": str(folder)}
-    command = [ROOT / "tools/loopback", sys.executable, script, "--as-test", "--num-cpus=3", *args]
+    command = [ROOT / "tools/loopback", sys.executable, script, "--as-test", *args]
     started = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=1800)
+    done = subprocess.run(command, cwd=folder, env=_environment(folder), capture_output=True, text=True, timeout=1800)
     if done.returncode:
         sys.exit(f"{script} failed:\n{done.stderr[-3000:]}")
     return time.perf_counter() - started

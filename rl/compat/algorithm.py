@@ -42,6 +42,8 @@ _HOOKS = (
 class Algorithm(core.Algorithm):
     """`config` is what the user wrote, and what checkpoints hold. The parts are built from `config.to_core()`."""
 
+    metrics: MetricsLogger
+    learner_group: Any
     default_config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
 
     def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from rl.algorithms import appo, bc, dqn, impala, marwil, ppo, sac
 from rl.compat import learners
@@ -53,7 +53,7 @@ class PPOConfig(AlgorithmConfig, ppo.PPOConfig):
 
 class IMPALAConfig(AlgorithmConfig, impala.IMPALAConfig):
     core_class = impala.IMPALAConfig
-    default_learner_class: Any = learners.IMPALATorchLearner
+    default_learner_class: ClassVar[Any] = learners.IMPALATorchLearner
     default_module_class = DefaultPPOTorchRLModule
     rllib_defaults = {
         **_OLD_SCHEDULES,
@@ -112,7 +112,7 @@ class _OffPolicyConfig(AlgorithmConfig):
 
     def _pace(self) -> tuple[int, float]:
         """The env steps of one of RLlib's rounds of sampling, and the rows that it trains on per env step."""
-        length = self.rollout_fragment_length
+        length: Any = self.rollout_fragment_length
         if length == "auto":
             length = self.n_step[1] if isinstance(self.n_step, list | tuple) else self.n_step
         per_runner, rows = length * self.num_envs_per_env_runner, self.total_train_batch_size
@@ -162,7 +162,7 @@ class DQNConfig(_OffPolicyConfig, dqn.DQNConfig):
         return {"dueling": self.dueling, "double_q": self.double_q, "epsilon": self.epsilon, "num_atoms": 1}
 
     def adapted(self, spec: RLModuleSpec) -> RLModuleSpec:
-        own = spec.module_class
+        own: Any = spec.module_class
         if hasattr(own, "compute_q_values") and not issubclass(own, DQNModule):
             return replace(spec, module_class=QFunctionModule, model_config={**spec.options(), "q_function": own})
         return spec

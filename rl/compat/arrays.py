@@ -46,7 +46,7 @@ def sigmoid(x: Any) -> np.ndarray:
 def one_hot(x: Any, space: Any = None, *, depth: int = 0) -> Any:
     """RLlib has two of this name: for a tensor and its space, and for an array and its depth."""
     if isinstance(space, spaces.MultiDiscrete):
-        return torch.cat([one_hot(x[..., i], part) for i, part in enumerate(space)], -1)  # type: ignore[call-overload]
+        return torch.cat([one_hot(x[..., i], spaces.Discrete(n)) for i, n in enumerate(space.nvec)], -1)
     if isinstance(space, spaces.Discrete):
         return torch.nn.functional.one_hot(x.long(), int(space.n))
     return np.eye(space or depth or np.max(x) + 1, dtype=np.float32)[np.asarray(x, int)]

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.flush()
         from rl.compat.conversion import convert
 
-        print(f"Wrote {convert(*args.checkpoint, say=print)}")
+        print(f"Wrote {convert(*args.checkpoint)}")
         return 0
     if not args.paths:
         raise ValueError("Give the files or folders to migrate, as in `rl migrate --write .`, or --checkpoint OLD NEW.")

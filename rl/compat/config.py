@@ -78,14 +78,15 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
         return as_trainable(self["algo_class"])
 
-    @property
-    def train_batch_size_per_learner(self) -> Any:
+    def _rows_per_learner(self) -> Any:
         given = vars(self)["train_batch_size_per_learner"]
         return self.train_batch_size // max(1, self.num_learners) if given is None else given
 
-    @property
-    def model_config(self) -> dict[str, Any]:
+    def _all_model_options(self) -> dict[str, Any]:
         return {**self.module_options(), **_from_old_model(self.model), **vars(self)["model_config"]}
+
+    train_batch_size_per_learner: Any = property(_rows_per_learner)
+    model_config: Any = property(_all_model_options)
 
     @property
     def is_multi_agent(self) -> bool:
@@ -164,7 +165,7 @@ class AlgorithmConfig(core.AlgorithmConfig):
     def to_dict(self) -> dict[str, Any]:
         return {**{name: self[name] for name in self.not_applicable}, **super().to_dict()}
 
-    def update_from_dict(self, settings: Mapping[str, Any]) -> Self:
+    def update_from_dict(self, settings: Any) -> Self:
         """As in RLlib, an unknown key becomes an attribute, for the user's own code to read."""
         for name, value in (settings.to_dict() if hasattr(settings, "to_dict") else settings).items():
             if name == "multiagent":

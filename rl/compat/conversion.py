@@ -40,7 +40,7 @@ _NOT_COPIED = [
 # Without these, the policy would act differently.
 _ESSENTIAL = ("num_atoms", "_module_to_env_connector", "add_default_connectors_to_module_to_env_pipeline")
 _MODEL_OPTIONS = (*vars(DefaultModelConfig()), "dueling", "twin_q")
-_IN_THIS_PROCESS = {
+_IN_THIS_PROCESS: dict[str, Any] = {
     **dict.fromkeys(["num_env_runners", "num_learners", "evaluation_num_env_runners", "num_gpus_per_learner"], 0),
     **dict.fromkeys(["evaluation_interval", "evaluation_config", "callbacks_class", "output"]),
     "evaluation_parallel_to_training": False,
@@ -87,7 +87,7 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
     if isinstance(config.env, str) and not _is_known(config.env):
         say(f"Call register_env({config.env!r}, ...) before you load it into an algorithm.")
         registry.register_env(config.env, partial(_unregistered, config.env))  # A checkpoint keeps what a name meant.
-    specs = {module_id: _spec(saved, module_id) for module_id in saved.module_ids}
+    specs: dict[str, Any] = {module_id: _spec(saved, module_id) for module_id in saved.module_ids}
     config.update_from_dict({"policies": list(specs), "rl_module_spec": MultiRLModuleSpec(specs)})
     _, _, arguments = saved.constructor(saved.pipeline_folder())
     pieces = [piece for piece in arguments["connectors"] if not _is_default_piece(piece[0])]
@@ -173,7 +173,7 @@ def _load_statistics(connector: MeanStdFilter, by_agent: dict[Any, Any], agents:
     from ray.rllib.utils.filter import RunningStat
 
     stats = [RunningStat.from_state(by_agent[agent]["running_stats"][0]) for agent in agents]
-    pooled = reduce(Moments.merge, [Moments(own.n, own.mean, np.float64(own.var)) for own in stats])
+    pooled = reduce(Moments.merge, [Moments(own.n, own.mean, own.var.astype(float)) for own in stats])
     # RLlib adds 1e-6 to the deviation, and we add 1e-8 to the variance.
     values = pooled.rows, pooled.mean, (np.sqrt(pooled.variance) + 1e-6) ** 2 - 1e-8
     for buffer, value in zip((connector.count, connector.mean, connector.variance), values):

@@ -11,7 +11,7 @@ from rl.compat.callbacks import dispatcher
 from rl.compat.config import AlgorithmConfig
 from rl.compat.episodes import with_rllib_episode
 from rl.compat.pipelines import ModuleConnectors
-from rl.compat.refusals import Refused
+from rl.compat.refusals import refuse_stand_in
 from rl.compat.runner import EnvRunner
 from rl.compat.specs import MultiRLModuleSpec, PolicySpec, RLModuleSpec
 from rl.compat.spellings import no_effect, require_supported, translated
@@ -68,7 +68,8 @@ def _differs(a: Any, b: Any) -> bool:
 
 
 def _modules(given: AlgorithmConfig) -> dict[str, Any]:
-    each, common = {}, given.rl_module_spec or RLModuleSpec()
+    each: dict[str, Any] = {}
+    common = given.rl_module_spec or RLModuleSpec()
     if isinstance(common, rl_module.MultiRLModuleSpec):
         require_supported("multi_rl_module_class", getattr(common, "multi_rl_module_class", None))
         inner = common.rl_module_specs
@@ -102,8 +103,7 @@ def _modules(given: AlgorithmConfig) -> dict[str, Any]:
 
 def _training(given: AlgorithmConfig) -> dict[str, Any]:
     values = {"learner_class": given.learner_class or given.get_default_learner_class()}
-    if isinstance(values["learner_class"], Refused):
-        values["learner_class"].refuse()
+    refuse_stand_in(values["learner_class"])
     values["grad_clip"] = given.grad_clip or None
     values |= {name: schedule for name in ("lr", "entropy_coeff") if (schedule := given.get(f"{name}_schedule"))}
     if given._torch_lr_scheduler_classes:

@@ -73,7 +73,7 @@ class TorchCategorical(TorchDistribution):
         self.logits, self.probs = logits, probs
         super().__init__(logits=logits, probs=probs)
 
-    def _get_torch_distribution(self, **inputs: Any) -> Any:  # type: ignore[override]
+    def _get_torch_distribution(self, **inputs: Any) -> Any:
         return distributions.Categorical(**inputs, validate_args=False)
 
     @staticmethod
@@ -89,7 +89,7 @@ class TorchDiagGaussian(TorchDistribution):
         self.loc = loc
         super().__init__(loc=loc, scale=scale)
 
-    def _get_torch_distribution(self, **inputs: Any) -> Any:  # type: ignore[override]
+    def _get_torch_distribution(self, **inputs: Any) -> Any:
         return distributions.Normal(**inputs, validate_args=False)
 
     @classmethod

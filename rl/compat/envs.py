@@ -53,9 +53,12 @@ def create(env: Any, context: EnvContext) -> Any:
     return registry.make_env(creator, context)
 
 
-class MultiAgentEnv(core.MultiAgentEnv, gym.Env):  # type: ignore[misc]
+_GymEnv: Any = gym.Env  # As in RLlib, though the types of its methods differ.
+
+
+class MultiAgentEnv(core.MultiAgentEnv, _GymEnv):
     def __init__(self) -> None:
-        self._agent_ids = getattr(self, "_agent_ids", set())
+        self._agent_ids: Any = getattr(self, "_agent_ids", set())
         if not self.agents:
             self.agents = sorted(self._agent_ids, key=str)
         if not self.possible_agents:
@@ -103,7 +106,7 @@ class _Grouped(MultiAgentEnv):
         return self._joined(obs, tuple), self._joined(infos, _group_info)
 
     def step(self, action_dict: PerAgent) -> Any:
-        actions = {}
+        actions: PerAgent = {}
         for agent, action in action_dict.items():
             actions |= dict(zip(self.groups[agent], action)) if agent in self.groups else {agent: action}
         return tuple(map(self._joined, self.env.step(actions), (tuple, sum, all, all, _group_info)))
@@ -149,7 +152,7 @@ def make_multi_agent(env_name_or_creator: Any) -> type[MultiAgentEnv]:
 
     class MultiEnv(core.make_multi_agent(make), _WithSpacesByAgent):  # type: ignore[misc]
         def __init__(self, config: Mapping[str, Any] | None = None) -> None:
-            super().__init__(config)
+            super().__init__(config)  # type: ignore[call-arg]
             self._declare(self.possible_agents)
 
     return MultiEnv

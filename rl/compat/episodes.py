@@ -35,7 +35,7 @@ class _Episode:
         return hash(self.id_)
 
     def env_steps(self) -> int:
-        return len(self)  # type: ignore[arg-type]
+        return len(self)
 
     def __getattr__(self, name: str) -> Any:
         raise missing_attribute(type(self).__name__, name)
@@ -92,7 +92,7 @@ class SingleAgentEpisode(_Episode, core.SingleAgentEpisode):
     ) -> Any:
         def encoded(value: Any) -> Any:
             is_discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-            return np.float32(spaces.flatten(space, value)) if one_hot_discrete and is_discrete else value
+            return np.asarray(spaces.flatten(space, value), np.float32) if one_hot_discrete and is_discrete else value
 
         def filler() -> Any:
             like = encoded(values[0] if values else 0.0 if space is None else space.sample())

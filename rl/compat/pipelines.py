@@ -63,7 +63,7 @@ class EnvPipeline:
 
     def __init__(self, factory: Any, env: Any, explore: bool) -> None:
         self._explore, self.is_multi_agent = explore, isinstance(env, core.MultiAgentEnv)
-        own = _spaces_by_agent(env) if self.is_multi_agent else (env.observation_space, env.action_space)
+        own: Any = _spaces_by_agent(env) if self.is_multi_agent else (env.observation_space, env.action_space)
         env.single_observation_space, env.single_action_space = own  # RLlib gives the factory a vector env.
         named = {"__env__": own, "__env_single__": own}
         slow, self.for_modules = _split(pieces_of("env_to_module_connector", factory, env, named, None))
@@ -211,7 +211,7 @@ class _OneRowAtATime(ConnectorV2):
             if episode.agent_id in self._copies:
                 connector, stack, stack_actions = self._copies[episode.agent_id]
                 action, reward = episode.get_actions(-1, fill=0), episode.get_rewards(-1, fill=0)
-                step = ConnectorStep(np.array([not episode]), stack_actions([action]), np.float32([reward]), False)
+                step = ConnectorStep(np.array([not episode]), stack_actions([action]), np.array([reward], "f4"), False)
                 start = connector.initial_memory()
                 step.memory = episode.custom_data.get(self, None if start is None else tree.stack([start]))
                 episode.observations[-1] = tree.take(connector.transform(stack(episode.observations[-1:]), step), 0)

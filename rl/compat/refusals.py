@@ -149,5 +149,10 @@ class Refused(type):
         refuse(cls.stands_for if own else f"{cls.__name__}, a {cls.stands_for},", REFUSED[cls.stands_for])
 
 
+def refuse_stand_in(value: Any) -> None:
+    if isinstance(value, Refused):
+        value.refuse()
+
+
 def stand_in(name: str) -> type:
     return Refused(name, (), {"stands_for": name, "__module__": "rl.compat", "__doc__": REFUSED[name]})

@@ -36,7 +36,7 @@ def _parameter_names(weights: Mapping[str, Any]) -> list[str]:
 
 def load(module_id: str, module: Any, weights: Mapping[str, Any]) -> dict[str, Tensor]:
     """Copy the weights, and return our parameters by RLlib's names."""
-    pairs = {}
+    pairs: dict[str, Tensor] = {}
     for prefixes, parts in _parts(module).items():
         ours = [
             p

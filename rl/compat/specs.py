@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-from rl.compat.refusals import MODULE, Refused, refuse
+from rl.compat.refusals import MODULE, refuse, refuse_stand_in
 from rl.compat.spellings import require_supported, translated
 from rl.core import rl_module as core
 from rl.data.columns import DEFAULT_MODULE_ID
@@ -76,8 +76,7 @@ class RLModuleSpec(core.RLModuleSpec):
 
     def check(self) -> None:
         require_supported("learner_only", self.learner_only)
-        if isinstance(self.module_class, Refused):
-            self.module_class.refuse()
+        refuse_stand_in(self.module_class)
         if (catalog := self.catalog_class) and catalog.__name__ != getattr(catalog, "stands_for", None):
             refuse(f"The catalog {catalog.__name__}", MODULE)  # An algorithm's own asks for nothing new.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rl import compat
 from rl.compat.names import ALGORITHM_NAMES
-from rl.compat.refusals import Refused
+from rl.compat.refusals import Refused, refuse_stand_in
 from rl.env.registry import registered_envs
 from rl.errors import suggest
 
@@ -17,8 +17,7 @@ def get_algorithm_class(algo: Any) -> Any:
         if algo.lower() not in names:
             raise ValueError(f"There is no algorithm {algo!r}.{suggest(algo, compat.names.ALGORITHMS, 'Algorithms')}")
         algo = getattr(compat, names[algo.lower()])
-    if isinstance(algo, Refused):
-        algo.refuse()
+    refuse_stand_in(algo)
     return getattr(algo, "algorithm_class", algo)
 
 
