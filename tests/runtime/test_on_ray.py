@@ -139,7 +139,7 @@ def test_runners_a_learner_and_evaluation_on_ray(build, tmp_path, monkeypatch):
         "evaluation_num_env_runners": 0,
         "evaluation_parallel_to_training": False,
     }
-    with rl.Algorithm.from_checkpoint(algo.save(tmp_path), **here) as restored:
+    with rl.Algorithm.from_checkpoint(algo.save(tmp_path), trust=True, **here) as restored:
         assert same(restored.get_weights(), algo.get_weights()) and restored.train()["training_iteration"] == 4
 
 
