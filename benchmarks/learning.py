@@ -6,15 +6,21 @@ Each run leaves one file in the results folder, and is skipped while that file m
 import argparse
 import json
 import math
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
-from rl.cli.tuned import preset_config
+from rl.cli.tuned import PRESETS, preset_config
 
-RESULTS = Path(__file__).parent / "results"
+ROOT = Path(__file__).parent.parent
+RESULTS, PAGE, PLOTS = ROOT / "benchmarks/results", ROOT / "docs/learning.md", ROOT / "docs/learning.png"
 SEEDS, CURVE_POINTS, GREEDY_EPISODES = (0, 1, 2), 50, 20
+HEAD = """| Preset | Env | Steps | Return | By seed | Target | Published | CPU time | Wall time |
+|---|---|---|---|---|---|---|---|---|
+"""
 
 
 @dataclass(frozen=True)
@@ -26,15 +32,16 @@ class Row:
 
 
 ROWS = {
-    "ppo-halfcheetah": Row("ppo-mujoco", "HalfCheetah-v5", 2500),
-    "ppo-hopper": Row("ppo-hopper", "Hopper-v5", 2400),
-    "ppo-walker": Row("ppo-mujoco", "Walker2d-v5", 2500),
+    "ppo-hopper": Row("ppo-mujoco", "Hopper-v5", 2400, "2,383 ± 272 (CleanRL, v4)"),
+    "ppo-walker": Row("ppo-mujoco", "Walker2d-v5", 2500, "2,288 ± 572 (CleanRL, v4)"),
+    "ppo-halfcheetah": Row("ppo-mujoco", "HalfCheetah-v5", 2500, "1,443 ± 46 (CleanRL, v4)"),
     "ppo-catch": Row("ppo-pixels", "benchmarks.catch:Catch-v0", 0.95),
-    "sac-pendulum": Row("sac-pendulum", "Pendulum-v1", -200),
-    "sac-halfcheetah": Row("sac-mujoco", "HalfCheetah-v5", 5000),
-    "dqn-cartpole": Row("dqn-cartpole", "CartPole-v1", 450),
-    "dqn-lunarlander": Row("dqn-lunarlander", "LunarLander-v3", 200),
+    "sac-pendulum": Row("sac-pendulum", "Pendulum-v1", -200, "−157 (Zoo)"),
+    "sac-halfcheetah": Row("sac-mujoco", "HalfCheetah-v5", 5000, "9,535 after 1,000,000 steps (Zoo, v3)"),
+    "dqn-cartpole": Row("dqn-cartpole", "CartPole-v1", 450, "500 after 50,000 steps (Zoo)"),
+    "dqn-lunarlander": Row("dqn-lunarlander", "LunarLander-v3", 200, "154 after 100,000 steps (Zoo, v2)"),
 }
+Runs = dict[str, dict[int, dict[str, Any]]]  # By row and seed.
 
 
 def train(row: Row, seed: int) -> dict[str, Any]:
@@ -64,9 +71,67 @@ def train(row: Row, seed: int) -> dict[str, Any]:
 
 
 def saved_run(folder: Path, name: str, seed: int) -> dict[str, Any] | None:
+    """The run's file, unless its preset has changed since."""
     path, row = folder / f"{name}-{seed}.json", ROWS[name]
     run = json.loads(path.read_text()) if path.exists() else None
     return run if run and run["settings"] == repr(preset_config(row.preset, row.env)[0]) else None
+
+
+def table(runs: Runs) -> str:
+    return HEAD + "".join(f"| {' | '.join(_cells(ROWS[name], own))} |\n" for name, own in runs.items())
+
+
+def _cells(row: Row, runs: dict[int, dict[str, Any]]) -> list[str]:
+    def shown(value: float) -> str:
+        return f"{value:,.{2 if abs(row.target) < 10 else 0}f}".replace("-", "−")
+
+    def minutes(key: str) -> str:
+        return f"{fmean(run[key] for run in runs.values()) / 60:.1f} min" if runs else ""
+
+    returns = [run["return"] for run in runs.values()]
+    mean, verdict = f"{len(runs)} of {len(SEEDS)} seeds run", ""
+    if len(runs) == len(SEEDS):
+        mean, verdict = (
+            f"**{shown(fmean(returns))}** ± {shown(stdev(returns))}",
+            ", missed" * (fmean(returns) < row.target),
+        )
+    start = [f"`{row.preset}`", row.env.rpartition(":")[2], f"{PRESETS[row.preset].steps:,}", mean]
+    by_seed = "; ".join(map(shown, returns))
+    return [*start, by_seed, shown(row.target) + verdict, row.published, minutes("cpu_s"), minutes("wall_s")]
+
+
+def plot(runs: Runs) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure((13, 6), layout="constrained")
+    for axes, (name, own) in zip(figure.subplots(2, -(-len(runs) // 2)).flat, runs.items()):
+        row, preset = ROWS[name], PRESETS[ROWS[name].preset]
+        for seed, run in own.items():
+            axes.plot(*zip(*run["curve"]), color=f"C{seed}", label=f"seed {seed}")
+            if preset.algo != "PPO":
+                axes.plot(run["steps"], run["return"], "o", color=f"C{seed}")
+        axes.axhline(row.target, color="grey", linestyle="--", label="target")
+        axes.set_title(f"{preset.algo}, {row.env.rpartition(':')[2]}")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+    legend = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
+    figure.legend([legend[label] for label in sorted(legend)], sorted(legend), loc="outside upper right", ncols=4)
+    figure.supxlabel("Env steps")
+    figure.supylabel("Return")
+    figure.savefig(PLOTS, dpi=80)
+
+
+def saved_runs(folder: Path) -> Runs:
+    return {name: {seed: run for seed in SEEDS if (run := saved_run(folder, name, seed))} for name in ROWS}
+
+
+def report(folder: Path) -> None:
+    runs = saved_runs(folder)
+    before, _, rest = PAGE.read_text(encoding="utf-8").partition(HEAD)
+    PAGE.write_text(before + table(runs) + rest[re.search(r"^(?!\|)", rest, re.MULTILINE).start() :], encoding="utf-8")
+    plot(runs)
+    print(table(runs), end="")
 
 
 def main() -> None:
@@ -85,6 +150,8 @@ def main() -> None:
             if not saved_run(args.results, name, seed):
                 print(f"{name}, seed {seed}", flush=True)
                 (args.results / f"{name}-{seed}.json").write_text(json.dumps(train(ROWS[name], seed)) + "\n")
+    if args.only != "train":
+        report(args.results)
 
 
 if __name__ == "__main__":

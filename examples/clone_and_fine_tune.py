@@ -10,10 +10,10 @@ import rl
 
 
 class Expert(rl.RLModule):
-    """Pushes the way the car is moving."""
+    """Pushes right while the car rolls right, and otherwise left."""
 
     def _forward(self, batch, **kwargs):
-        return {"actions": 2 * (batch["obs"][:, 1] > 0).long()}
+        return {"actions": 2 * (batch["obs"][:, 1] > 0.003).long()}
 
 
 def common(algo):
@@ -36,14 +36,15 @@ with tempfile.TemporaryDirectory() as folder:
     with config.evaluation(evaluation_config={"output": f"{folder}/episodes"}).build() as algo:
         expert = score("Expert", algo)
 
-    with common("BC").offline_data(input_=f"{folder}/episodes").build() as algo:
-        algo.train()
+    with common("BC").offline_data(input_=f"{folder}/episodes").training(lr=3e-3).build() as algo:
+        for _ in range(3):
+            algo.train()
         clone = score("Clone", algo)
         algo.save(f"{folder}/clone")
 
-    with common("PPO").training(num_epochs=4, entropy_coeff=0.02).build() as algo:
+    with common("PPO").training(num_epochs=4, lr=2e-3).build() as algo:
         algo.load_module(f"{folder}/clone")
-        for _ in range(40):
+        for _ in range(30):
             algo.train()
         tuned = score("Fine-tuned", algo)
 

@@ -17,13 +17,12 @@ class Preset:
     apply: Callable[[AlgorithmConfig, int], None]
 
 
-def _ppo_mujoco(config: AlgorithmConfig, steps: int, gamma: float = 0.99, log_std: float = -0.7) -> None:
-    config.env_runners(env_to_module_connector=[MeanStdFilter(), RewardScaling(gamma)])
-    config.rl_module(model_config={"initial_log_std": log_std})
+def _ppo_mujoco(config: AlgorithmConfig, steps: int) -> None:
+    config.env_runners(env_to_module_connector=[MeanStdFilter(), RewardScaling()])
+    config.rl_module(model_config={"initial_log_std": -0.7})
     config.training(
         train_batch_size_per_learner=2000,
         minibatch_size=250,
-        gamma=gamma,
         lr=[[0, 7e-4], [steps, 0]],
         entropy_coeff=0.0,
         vf_loss_coeff=0.5,
@@ -65,8 +64,6 @@ _sac_mujoco = partial(
 
 PRESETS = {
     "ppo-mujoco": Preset("PPO", 1_000_000, _ppo_mujoco),
-    # At a shorter horizon the hopper learns to sprint and fall, and with less noise it may only ever stand.
-    "ppo-hopper": Preset("PPO", 1_000_000, partial(_ppo_mujoco, gamma=0.995, log_std=0.0)),
     "ppo-pixels": Preset("PPO", 60_000, _ppo_pixels),
     "sac-pendulum": Preset("SAC", 20_000, _sac_pendulum),
     "sac-mujoco": Preset("SAC", 200_000, _sac_mujoco),
