@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from rl.core.rl_module.actor import Actor
 from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
-from rl.data.checkpoint import Checkpoint
+from rl.data.checkpoint import Checkpoint, NeedsTrust
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 from rl.errors import require_module
@@ -96,7 +97,18 @@ def load_policy(
 
 def policy_in(saved: Checkpoint, module_id: str | None = None, seed: int | None = None) -> Policy:
     module_id, weights = module_weights(saved, module_id)
+    refuse_language_model(saved)
     return Policy(Blueprint(**saved.object("modules", module_id)), weights, seed)
+
+
+def refuse_language_model(saved: Checkpoint) -> None:
+    for module_id in saved.keys("modules"):
+        with suppress(NeedsTrust):
+            bases = saved.object("modules", module_id, "module_class").__mro__
+            if any(base.__module__.startswith("rl.llm.") for base in bases):
+                raise ValueError(
+                    f"{saved.folder} holds a language model. Load its global_step_N folder with transformers."
+                )
 
 
 def module_weights(saved: Checkpoint, module_id: str | None) -> tuple[str, dict[str, Any]]:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
@@ -77,6 +79,7 @@ CASES = {
         [rl.MeanStdFilter(), rl.FrameStacking(2)],
         {"model_config": LSTM},
     ),
+    "sac, discrete": ("SAC", {"obs": MASKED, "act": spaces.Discrete(6), "masks": "obs"}, None, {}),
     "sac": ("SAC", {"obs": VECTOR, "act": FAR}, [rl.MeanStdFilter()], {}),
 }
 
@@ -114,6 +117,15 @@ def test_evaluation_the_loaded_policy_a_batch_and_onnxruntime_act_the_same(build
                 np.testing.assert_allclose(others[name], expected, rtol=1e-5)
         seen |= {repr(action) for action in singly}
     assert len(seen) > 1
+
+
+@pytest.mark.parametrize("name", ["BC", "MARWIL"])
+def test_an_offline_policy_exports(tmp_path, name):
+    policy = rl.load_policy(Path(__file__).parent / "fixtures" / "checkpoints" / name)
+    export_onnx(policy, tmp_path / "policy.onnx")
+    obs = np.random.default_rng(0).standard_normal((50, 4), np.float32)
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["actions"], {"obs": obs})
+    assert actions.tolist() == policy.act(obs).tolist() and len(set(actions)) == 2
 
 
 class InNumPy(rl.Connector):

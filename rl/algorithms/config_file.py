@@ -122,11 +122,14 @@ def _value(name: Any, value: Any, declared: Mapping[str, Setting], levels: int =
             return value
     if name not in declared or declared[name].kind.accepts(value):
         return value
+    return _code(other_reading(value), by_text=True, schedulers=name == "lr_schedulers")
+
+
+def other_reading(value: Any) -> Any:
+    """For a setting that refuses the value as written: `1e4` as a whole number, and "none", since TOML has no null."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if isinstance(value, str) and value.lower() in ("none", "null"):  # TOML has no null.
-        return None
-    return _code(value, by_text=True, schedulers=name == "lr_schedulers")
+    return None if isinstance(value, str) and value.lower() in ("none", "null") else value
 
 
 def _code(value: Any, by_text: bool, schedulers: bool = False) -> Any:

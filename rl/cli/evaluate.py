@@ -16,7 +16,7 @@ from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, play_match
 from rl.cli.saved_env import evaluation_env, is_game
 from rl.errors import suggest
 from rl.ops.seeding import derive_seed
-from rl.policy import Policy, load_policy, policy_in
+from rl.policy import Policy, load_policy, policy_in, refuse_language_model
 from rl.runtime.threads import threads_for
 
 DEFAULT_EPISODES = 100
@@ -24,6 +24,7 @@ DEFAULT_EPISODES = 100
 
 def run(args: argparse.Namespace) -> int:
     saved = open_algorithm(args.checkpoint, args.trust)
+    refuse_language_model(saved)
     config = saved_config(saved)
     args.episodes = args.episodes or DEFAULT_EPISODES
     with ExitStack() as exits:

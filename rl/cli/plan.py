@@ -7,7 +7,7 @@ from typing import Any
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.config_file import from_document, to_document
+from rl.algorithms.config_file import from_document, other_reading, to_document
 from rl.algorithms.setting import NONE, POSITIVE, TEXT, whole
 from rl.algorithms.stopping import checked_limits
 from rl.cli.presets import default_config
@@ -106,6 +106,7 @@ def _from(document: dict[str, Any], file: str | Path | None) -> Plan:
     for name, value in saving.items():
         if name not in SAVING:
             raise ValueError(f"{where}checkpoints has no setting {name!r}.{suggest(name, SAVING, 'Settings')}")
-        if not SAVING[name].accepts(value):
+        saving[name] = other_reading(value)
+        if not SAVING[name].accepts(saving[name]):
             raise ValueError(f"{where}checkpoints.{name} is {value!r:.80}, but must be {SAVING[name].wanted}.")
     return Plan(*from_document(document, file), saving, file)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -156,12 +157,9 @@ def decode(value: Any, tensors: dict[str, torch.Tensor], find_code: Callable[[Co
 
 
 def _is_built_in(value: Any) -> bool:
-    return (
-        isinstance(value, type)
-        and value.__module__.startswith(_PACKAGES)
-        and bool(_kinds_of(value))
-        and ("<" not in value.__qualname__)
-    )
+    if not (isinstance(value, type) and value.__module__.startswith(_PACKAGES) and _kinds_of(value)):
+        return False
+    return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value  # Not made by a function.
 
 
 def _kinds_of(cls: type) -> set[str]:

@@ -49,7 +49,7 @@ def full_name(value: Any) -> str:
     """Where a class or function was defined, or else an object's class."""
     value = value.func if isinstance(value, functools.partial) else value
     named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{named.__module__}:{named.__qualname__}"
+    return f"{getattr(named, '__module__', None)}:{named.__qualname__}"
 
 
 def constructor_arguments(value: Any) -> dict[str, Any] | None:

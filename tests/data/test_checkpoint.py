@@ -274,6 +274,17 @@ def test_a_series_keeps_the_last_and_the_best_also_across_processes(build, tmp_p
         CheckpointSeries(tmp_path, keep=2).save(algo)
 
 
+def test_a_checkpoint_from_runners_and_a_gpu_opens_with_neither(build, saved, tmp_path):
+    shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
+    document = json.loads(part(saved, "state").read_text())
+    document["objects"]["config"] |= {"num_env_runners": 2, "num_gpus_per_learner": 1}
+    document["state"]["env_runner_group"]["runners"] = []
+    rewrite(tmp_path, document)
+    with rl.Algorithm.from_checkpoint(tmp_path, num_env_runners=0, num_gpus_per_learner=0) as algo:
+        assert same(algo.get_weights()[MODULE], rl.load_policy(tmp_path).module.get_state())
+        assert algo.train()["training_iteration"] == 2
+
+
 def test_one_module_goes_into_another_algorithm_with_its_statistics(build, saved, no_pickles):
     other = build(two_poles(algo="APPO", env_to_module_connector=rl.MeanStdFilter()))
     before = other.get_weights()
