@@ -41,7 +41,7 @@ def examples_folder() -> Path:
 
 
 def all_scripts() -> list[str]:
-    files = sorted(examples_folder().rglob("*.py"))
+    files = sorted(file for file in examples_folder().rglob("*.py") if "classes" not in file.parts)
     return [str(f.relative_to(examples_folder()))[:-3] for f in files if '__name__ == "__main__"' in f.read_text()]
 
 

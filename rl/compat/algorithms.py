@@ -188,37 +188,38 @@ class SACConfig(_OffPolicyConfig, sac.SACConfig):
     }
 
 
-_OFFLINE_DEFAULTS = {
-    "batch_mode": "truncate_episodes",
-    "train_batch_size": 2000,
-    "minibatch_size": None,
-    "min_sample_timesteps_per_iteration": 0,
-    "lr": 1e-4,
-}
-
-
-class BCConfig(AlgorithmConfig, bc.BCConfig):
-    core_class = bc.BCConfig
-    default_learner_class = learners.BCTorchLearner
-    default_module_class = DefaultPPOTorchRLModule
-    rllib_defaults = _OFFLINE_DEFAULTS
-
-    def core_settings(self) -> dict[str, Any]:
-        return {"rollout_fragment_length": "auto"}  # In RLlib this is about env runners, and here about reading.
-
-
-class MARWILConfig(AlgorithmConfig, marwil.MARWILConfig):
-    core_class = marwil.MARWILConfig
-    default_learner_class = learners.MARWILTorchLearner
+class _OfflineConfig(AlgorithmConfig):
     default_module_class = DefaultPPOTorchRLModule
     rllib_defaults = {
-        **_OFFLINE_DEFAULTS,
+        "batch_mode": "truncate_episodes",
+        "train_batch_size": 2000,
+        "minibatch_size": None,
+        "min_sample_timesteps_per_iteration": 0,
+        "lr": 1e-4,
+    }
+
+    def core_settings(self) -> dict[str, Any]:
+        """RLlib wants spaces beside an env, and its fragments are about env runners, where ours are about reading."""
+        spaces = dict.fromkeys(["observation_space", "action_space"] if self.env else [])
+        return {"rollout_fragment_length": "auto", **spaces}
+
+
+class BCConfig(_OfflineConfig, bc.BCConfig):
+    core_class = bc.BCConfig
+    default_learner_class = learners.BCTorchLearner
+
+
+class MARWILConfig(_OfflineConfig, marwil.MARWILConfig):
+    core_class = marwil.MARWILConfig
+    default_learner_class = learners.MARWILTorchLearner
+    rllib_defaults = {
+        **_OfflineConfig.rllib_defaults,
         "max_advantage_weight": None,
         "moving_average_sqd_adv_norm_update_rate": 1e-8,
     }
 
     def core_settings(self) -> dict[str, Any]:
-        return {"rollout_fragment_length": "auto", "batch_mode": "complete_episodes"}
+        return {**super().core_settings(), "batch_mode": "complete_episodes"}
 
 
 class PPO(Algorithm, ppo.PPO):

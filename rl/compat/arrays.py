@@ -35,6 +35,13 @@ def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
     )
 
 
+def resize(img: np.ndarray, height: int, width: int) -> np.ndarray:
+    """An image with or without a last axis of channels, by area."""
+    planes = torch.tensor(np.atleast_3d(img).copy(), dtype=torch.float32).permute(2, 0, 1)
+    scaled = torch.nn.functional.adaptive_avg_pool2d(planes, (height, width)).permute(1, 2, 0)
+    return scaled.reshape(height, width, *img.shape[2:]).numpy().astype(img.dtype)
+
+
 def softmax(x: Any, axis: int = -1) -> np.ndarray:
     return torch.as_tensor(x).softmax(axis).numpy()
 

@@ -14,7 +14,7 @@ from rl.compat.pipelines import ModuleConnectors
 from rl.compat.refusals import refuse_stand_in
 from rl.compat.runner import EnvRunner
 from rl.compat.specs import MultiRLModuleSpec, PolicySpec, RLModuleSpec
-from rl.compat.spellings import no_effect, require_supported, translated
+from rl.compat.spellings import REFUSED, no_effect, require_supported, translated
 from rl.core import rl_module
 from rl.data.columns import DEFAULT_MODULE_ID
 
@@ -25,7 +25,8 @@ LEAST_CPUS = 0.01
 
 def core_config(given: AlgorithmConfig) -> Any:
     given = given.copy()
-    values = {name: given[name] for name in vars(given)}
+    values = {name: neutral for name, (neutral, _) in REFUSED.items()}  # A user's learner may read them.
+    values |= {name: given[name] for name in vars(given)}
     values |= _modules(given) | _training(given) | _workers(given) | _callbacks(given)
     values["evaluation_config"] = _evaluation(given)
     values["policy_mapping_fn"] = with_rllib_episode(given.policy_mapping_fn)

@@ -12,8 +12,8 @@ ALGORITHM_NAMES = (*ALGORITHMS, "CQL", "DreamerV3", "IQL")
 _DEFINED = {
     "compat.algorithm": "Algorithm",
     "compat.algorithms": " ".join(f"{name} {name}Config" for name in ALGORITHMS) + " Impala ImpalaConfig",
-    "compat.arrays": """batch convert_to_numpy convert_to_torch_tensor explained_variance flatten_space one_hot sigmoid
-        softmax unbatch""",
+    "compat.arrays": """batch convert_to_numpy convert_to_torch_tensor explained_variance flatten_space one_hot resize
+        sigmoid softmax unbatch""",
     "compat.callbacks": "DefaultCallbacks RLlibCallback make_multi_callbacks",
     "compat.config": "AlgorithmConfig",
     "compat.connectors": """ConnectorV2 FlattenObservations FrameStackingEnvToModule FrameStackingLearner MeanStdFilter

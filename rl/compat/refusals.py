@@ -91,6 +91,7 @@ ATTRIBUTES = {
         build_module_to_env_connector build_learner_connector""",
     ),
     **_each(REPLAY, "local_replay_buffer"),
+    **_each("There are no aggregators. Override Learner.prepare_batch.", "_aggregator_actor_manager"),
     **_each("Call metrics_logger.log_value(key, value) in the callback.", "custom_metrics hist_data"),
     **_each("Keep it in episode.custom_data.", "user_data add_temporary_timestep_data get_temporary_timestep_data"),
     **_each("Use episode.get_infos(-1) and its kin.", "last_info_for last_observation_for last_action_for"),

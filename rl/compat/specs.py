@@ -118,6 +118,12 @@ class MultiRLModuleSpec(core.MultiRLModuleSpec):
     def __contains__(self, module_id: str) -> bool:
         return module_id in self.rl_module_specs
 
+    def build(self) -> Any:
+        from rl.compat.modules import MultiRLModule
+
+        require_supported("multi_rl_module_class", self.multi_rl_module_class)
+        return MultiRLModule({module_id: spec.build() for module_id, spec in self.rl_module_specs.items()})
+
     def add_modules(self, module_specs: Mapping[str, RLModuleSpec]) -> None:
         self.rl_module_specs = {**self.rl_module_specs, **module_specs}
 

@@ -209,7 +209,8 @@ def refusal_of(name: str, value: Any) -> str | None:
     neutral, advice = REFUSED.get(SYNONYMS.get(name, name), (value, ""))
     if value is neutral or is_search_space(value) or value == neutral:
         return None
-    return f"{name.removesuffix('_str')}={value!r:.60} is not supported. {advice}"
+    shown = getattr(value, "__name__", None) or f"{value!r:.60}"
+    return f"{name.removesuffix('_str')}={shown} is not supported. {advice}"
 
 
 def require_supported(name: str, value: Any) -> None:

@@ -125,7 +125,7 @@ def test_what_needs_a_person_is_listed_with_its_line_and_replacement(migrate):
     code, notes = migrate(
         """\
         from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
-        from ray.rllib.utils.images import resize
+        from ray.rllib.utils.images import imread
         from ray.rllib.utils.typing import *
         from ray.rllib.examples.envs.classes.stateless_cartpole import StatelessCartPole
         config.framework("tf2").framework("torch").framework(args.framework)
@@ -139,7 +139,7 @@ def test_what_needs_a_person_is_listed_with_its_line_and_replacement(migrate):
     wanted = ["TorchRLModule", "still loads RLlib", "Name what", "Copy", "PyTorch", "RLModuleSpec", "vf_encoder"]
     wanted += ["learner_connector=", "ActionWrapper", "rl.compat"]
     assert [part in notes[line] for line, part in enumerate(wanted, 1)] == [True] * 10
-    assert b"from rl.compat import PPOCatalog\nfrom ray.rllib.utils.images import resize\n" in code
+    assert b"from rl.compat import PPOCatalog\nfrom ray.rllib.utils.images import imread\n" in code
 
 
 def test_imports_of_examples_lead_to_the_projects_own_copies(migrate, tmp_path):
