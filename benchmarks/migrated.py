@@ -41,8 +41,7 @@ def examples_folder() -> Path:
 
 
 def all_scripts() -> list[str]:
-    files = sorted(file for file in examples_folder().rglob("*.py") if "classes" not in file.parts)
-    return [str(f.relative_to(examples_folder()))[:-3] for f in files if '__name__ == "__main__"' in f.read_text()]
+    return sorted(f"{file.parent.name}/{file.stem}" for file in examples_folder().glob("*/[!_]*.py"))
 
 
 def copy_and_migrate(scripts: Iterable[str], folder: Path) -> str:
