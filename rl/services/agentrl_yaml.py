@@ -42,6 +42,8 @@ FIXED = {
     "task.tool_call_parser": ("qwen25", "calls are read as JSON, unless you set rl_module.tool_parser"),
     "task.loop_start_args": (["name", "index"], "a sample is started with its name and index"),
 }
+# AgentRL trains on every group, gives an episode that did not complete no reward, and has tasks that start containers.
+DEFAULTS: dict[str, Any] = {"filters": {"zero_advantage": "monitor"}, "incomplete_punishment": 0, "env_timeout_s": 300}
 SAMPLING = ("temperature", "top_p", "top_k", "max_new_tokens")
 DTYPES = {"fp32": "float32", "bf16": "bfloat16"}
 
@@ -54,10 +56,7 @@ def translate(document: Mapping[str, Any], homes: Mapping[str, str]) -> tuple[di
     """Our document, and the notes. `homes` has each of our settings' section; such sections in the file are kept."""
     ours = {name: values for name, values in document.items() if name in homes.values()}
     keys = _Keys({name: values for name, values in document.items() if name not in ours})
-    # AgentRL trains on every group, and gives an episode that did not complete no reward.
-    settings: dict[str, Any] = {"filters": {"zero_advantage": "monitor"}, "incomplete_punishment": 0.0}
-    settings |= {new: keys.take(old) for old, new in RENAMED.items()}
-    settings["incomplete_punishment"] = settings["incomplete_punishment"] or 0.0
+    settings = DEFAULTS | {new: keys.take(old, DEFAULTS.get(new)) for old, new in RENAMED.items()}
     folder = [keys.take(key, required=True) for key in ("save_path", "project_name", "run_name")]
     settings["save_path"] = str(Path(*map(str, folder)))
     dtype = keys.take("actor.torch_dtype", "float32")

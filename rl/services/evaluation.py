@@ -57,8 +57,8 @@ async def _behind(
     own = {name: config[f"evaluation_{name}"] for name in ("group_size", "concurrency", "temperature", "top_p")}
     sampling = Sampling(top_k=config.top_k, **{name: config[name] if v is None else v for name, v in own.items()})
     limits = Limits(**{name: config[name] for name in Limits.__dataclass_fields__})
-    patience = {"patience_s": job.orchestrator.server_timeout_s, "patience_setting": "orchestrator.server_timeout_s"}
-    http = Http(url, job.server.api_key_env, config.sample_timeout_s, **patience)  # type: ignore[arg-type]
+    patience_s = job.orchestrator.server_timeout_s if "server_timeout_s" in job.orchestrator.model_fields_set else 30
+    http = Http(url, job.server.api_key_env, config.sample_timeout_s, patience_s, "orchestrator.server_timeout_s")
     api = ChatAPI(http, limits, sampling, encode)
     try:
         name = model or await api.first_model()

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class Trainer(GRPO):
             self.get_state()  # The first rank gathers everyone's shards in this.
             return ""
         path = super().save_step()
-        if self._shared and not (self._settings.keep_batches or self._settings.generated_batches):
+        if self._shared and not self._settings.keep_batches:
             self._shared.discard_before(self.iteration)
         return path
 
@@ -92,6 +93,8 @@ def checked_config(job: Job, ranks: Ranks) -> GRPOConfig:
         )
     if job.trainer.generated_batches and not config.max_steps:
         raise ValueError("With trainer.generated_batches=true, it would never end. Set training.max_steps.")
+    if job.trainer.generated_batches and config.save_path:  # Or it would go on with a real run's checkpoint.
+        config.save_path = Path(config.save_path) / "generated"
     if ranks.size > 1 and config.num_learners not in (0, ranks.size):
         raise ValueError(f"torchrun has started {ranks.size} ranks, but num_learners is {config.num_learners}.")
     return config.learners(num_learners=0) if ranks.size > 1 or config.num_learners == 1 else config

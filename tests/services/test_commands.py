@@ -65,6 +65,13 @@ def test_an_embedded_run_goes_on_as_services():
     assert same_weights("whole/global_step_2", "runs/debug-train/global_step_2")
 
 
+def test_generated_batches_leave_a_real_run_alone():
+    assert command("train --embedded", "max_steps=1", *NO_VALIDATION) == 0
+    assert command("learn", "max_steps=2", "generated_batches=true") == 0
+    assert [len(results(f"runs/debug-train/{folder}")) for folder in (".", "generated")] == [1, 2]
+    assert SharedFolder("runs/debug-train").versions() == [0]
+
+
 @pytest.mark.parametrize("lag", [0, 2])
 def test_the_orchestrator_pauses_at_max_lag_and_gives_up(lag, capsys, caplog):
     assert command("orchestrate", f"max_lag={lag}", *NO_VALIDATION) == 2

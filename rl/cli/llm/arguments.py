@@ -40,7 +40,7 @@ def module_for(args: argparse.Namespace) -> str | None:
     if args.command not in _OWN_FLAGS:
         return None
     file = args.env if args.command == "train" else args.checkpoint
-    if file and is_config_file(file) and (args.command == "eval" or _is_for_llm(read_document(file), args.algo)):
+    if file and is_config_file(file) and _is_for_llm(read_document(file), getattr(args, "algo", None)):
         return "rl.cli.llm.train" if args.command == "train" else "rl.cli.llm.evaluate"
     refuse_flags(args, "needs the config file of a language model", *_OWN_FLAGS[args.command])
     return None
@@ -55,10 +55,13 @@ def refuse_flags(args: argparse.Namespace, why: str, *names: str) -> None:
 
 
 def _is_for_llm(document: Mapping[str, Any], algo: str | None) -> bool:
-    module = document.get("rl_module")
+    def has(section: str, name: str) -> bool:
+        return isinstance(document.get(section), dict) and name in document[section]
+
     return (
         str(algo or document.get("algo")).strip().upper() in ("GRPO", "SFT")
-        or (isinstance(module, dict) and "model" in module)
+        or has("rl_module", "model")
+        or has("environment", "tasks")
         or any(name in document for name in SERVICES)
         or is_agentrl(document)
     )

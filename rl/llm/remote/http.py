@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import logging
 import os
 import random
@@ -70,7 +69,8 @@ class Http:
     ) -> httpx.Response:
         """A POST if there is a `body`. `busy` are the statuses by which the server says that it has done nothing."""
         first_failure, patience_s = 0.0, self.patience_s if patience_s is None else patience_s
-        for attempt in itertools.count():
+        attempt = 0
+        while True:
             failure: Exception
             try:
                 response = await self._send("GET" if body is None else "POST", route, json=body, **options)
@@ -97,7 +97,7 @@ class Http:
                     "Waiting for the server at %s, for up to %s=%g seconds.", self, self._setting, patience_s
                 )
             await asyncio.sleep(min(FIRST_PAUSE_S * 2 ** min(attempt, 16), LONGEST_PAUSE_S) * random.uniform(0.5, 1))
-        raise AssertionError
+            attempt += 1
 
     async def aclose(self) -> None:
         while self._idle:

@@ -46,7 +46,7 @@ class Choice:
     ) -> None:
         self.request, self._chat, self._reading = request, chat, reading
         self._tokens: list[Token] = []
-        self._text_given, self._pieces_given, self.num_tokens, self.is_over = 0, 0, 0, False
+        self._text_given, self._tokens_seen, self.num_tokens, self.is_over = 0, 0, 0, False
         loop = asyncio.get_running_loop()
 
         def on_token(token: Token) -> None:
@@ -61,8 +61,11 @@ class Choice:
         """What has come since the last call. Without `streams`, that is nothing until it is all."""
         if self.job.done() and not self.is_over:
             self.job.result()
+        if self.is_over or len(self._tokens) == self._tokens_seen:
+            return None
         tokens, reading = self._tokens[:], self._reading
-        if self.is_over or not tokens or not (tokens[-1].finish or reading.streams or reading.stops):
+        self._tokens_seen = len(tokens)
+        if not (tokens[-1].finish or reading.streams or reading.stops):
             return None
         text, finish = self._text(tokens), tokens[-1].finish
         if self._stop_in(text) is not None:  # Sampling has run ahead. The reply ends where the stop became whole.
@@ -70,12 +73,11 @@ class Choice:
                 tokens, text = tokens[:-1], shorter
             text, finish = text[: self._stop_in(text)], "stop"
             self.job.cancel()
-        if not finish and not (reading.streams and len(tokens) > self.num_tokens):
+        if not (finish or reading.streams):
             return None
         text, calls = self._parsed(text) if finish else (self._certain(text), [])
-        piece = Piece(text[self._text_given :], tokens[self.num_tokens :], not self._pieces_given, finish, calls)
-        self._text_given, self.num_tokens = max(self._text_given, len(text)), len(tokens)
-        self._pieces_given, self.is_over = self._pieces_given + 1, bool(finish)
+        piece = Piece(text[self._text_given :], tokens[self.num_tokens :], not self.num_tokens, finish, calls)
+        self._text_given, self.num_tokens, self.is_over = max(self._text_given, len(text)), len(tokens), bool(finish)
         return piece
 
     def _text(self, tokens: Sequence[Token]) -> str:
