@@ -144,9 +144,9 @@ class Algorithm(core.Algorithm):
         if self._policies.get(policy_id, (None, None))[1] != version:
             self._policies[policy_id] = Policy(module.blueprint, module.get_state(), self.config.seed), version
         policy, _ = self._policies[policy_id]
-        if isinstance(state, dict):
+        if isinstance(state, dict) and state.keys() == policy.memory.keys():
             policy.memory = dict(state)
-        elif state is not None:
+        elif state is not None:  # An initial state, in any form.
             policy.reset()
         explores = self.config.explore if explore is None else explore
         action = policy.act(observation, reward=prev_reward or 0.0, explore=explores)
