@@ -15,7 +15,7 @@ def test_the_docs_table_is_that_of_the_saved_runs_of_the_present_presets():
 def test_every_preset_builds_on_its_env_and_ends_exactly_at_its_steps(build, name):
     row = learning.ROWS[name]
     config, steps = preset_config(row.preset, row.env)
-    config.training(**{"num_epochs": 1} if config.default_algo == "PPO" else {})
+    config.update_from_dict({"num_epochs": 1})
     assert steps % build(config).train()["num_env_steps_sampled_lifetime"] == 0
 
 

@@ -135,7 +135,7 @@ def _reader_config(config: OfflineConfig) -> ReaderConfig:
         env = assembly.describe_env(evaluation)
         data = replace(data, spaces={a: Spaces(s, env.action_spaces[a]) for a, s in env.observation_spaces.items()})
     else:
-        given = {None: Spaces(config.observation_space, config.action_space)}
+        given: dict[Any, Spaces] = {None: Spaces(config.observation_space, config.action_space)}
         data = replace(data, spaces=data.own_spaces() if config.observation_space is None else given)
         first = next((episode for source in data.sources() for episode in data.episodes(source)), None)
         spaces = dict(data.spaces)

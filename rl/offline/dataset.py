@@ -19,7 +19,7 @@ from rl.data import tree
 from rl.env.spaces import categories, flattener, has_mask, leaf_spaces
 from rl.errors import BadEnvData, suggest
 from rl.offline.episode import Episode, Spaces
-from rl.offline.fields import ANY_NUMBER, FIELDS, FLAG, Fields, find_columns
+from rl.offline.fields import ANY_NUMBER, FIELDS, FLAG, Fields, complete, is_among
 from rl.offline.minari_data import is_minari, minari_parts
 from rl.offline.tables import READERS, Chunk, header_of, read_table
 
@@ -64,7 +64,7 @@ class Dataset:
             if name not in FIELDS:
                 raise BadEnvData(f"input_read_schema has no field {name!r}.{suggest(name, FIELDS, 'Fields')}")
         inputs = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
-        return [source for given in map(os.fspath, inputs) for source in self._sources_in(given)]
+        return [source for given in inputs for source in self._sources_in(os.fspath(given))]
 
     def own_spaces(self) -> dict[Hashable, Spaces]:
         """The spaces that the data itself states, by agent."""
@@ -132,13 +132,8 @@ class Dataset:
 
     def _is_header(self, names: Sequence[str]) -> bool:
         """A title may hold one of the words, but hardly both."""
-
-        def is_there(source: Any) -> bool:
-            if isinstance(source, Mapping | list | tuple):
-                return any(map(is_there, source.values() if isinstance(source, Mapping) else source))
-            return bool(find_columns(source, [name.partition("/")[0] for name in names] + list(names)))
-
-        return all(is_there(self.schema.get(name, name)) for name in ("obs", "actions"))
+        schema = complete(self.schema, names)
+        return all(field in schema and is_among(schema[field], names) for field in ("obs", "actions"))
 
     def _spaces_of(self, agent: Hashable, chunk: Chunk) -> Spaces:
         first, *others = self.spaces.values()
@@ -165,6 +160,13 @@ class Dataset:
         """Which rows terminate their episode, and which end it in any way."""
         size, names = len(fields.chunk.numbers), ("terminateds", "truncateds")
         terminated, truncated = (fields.read(n, FLAG) == 1 if n in fields else np.zeros(size, bool) for n in names)
+        if (
+            self.needs_rewards
+            and not any(n in fields for n in names)
+            and is_among(["done", "dones"], fields.chunk.columns)
+        ):
+            problem = "'done' may mean a termination or a time limit, and they are worth different amounts."
+            raise fields.chunk.error(0, f"{problem} Name its column as terminateds or truncateds in input_read_schema.")
         if any(name in fields for name in (*names, "eps_id")):
             return terminated, terminated | truncated
         if self.needs_ends:

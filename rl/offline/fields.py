@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,26 @@ from rl.env.spaces import categories, leaf_spaces
 from rl.errors import BadEnvData, suggest
 from rl.offline.tables import Chunk
 
-FIELDS = ("obs", "actions", "rewards", "terminateds", "truncateds", "eps_id", "agent_id", "new_obs", "action_mask")
-ANY_NUMBER, FLAG = spaces.Box(-np.inf, np.inf, ()), spaces.Discrete(2)
+# Each field, and the other names under which it is found without a mapping.
+FIELDS = {
+    "obs": ("observation", "observations"),
+    "actions": ("action",),
+    "rewards": ("reward",),
+    "terminateds": ("terminated", "terminations", "terminal", "terminals"),
+    "truncateds": ("truncated", "truncations", "timeout", "timeouts"),
+    "eps_id": ("episode_id", "episode"),
+    "agent_id": ("agent",),
+    "new_obs": ("next_obs", "next_observation", "next_observations"),
+    "action_mask": (),
+}
+ANY_NUMBER = spaces.Box(-np.inf, np.inf, ())
+FLAG: spaces.Space = spaces.Discrete(2)
 WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0*)?")
 BOUNDS_TOLERANCE = 1e-5  # Text and float32 round an action that lies on a bound.
 
 
-def find_columns(name: object, names: Iterable[str]) -> list[str]:
+def find_columns(name: object, names: Collection[str]) -> list[str]:
     """The column of this name, in any letter case; or else the numbered ones, such as `obs_0` and `obs_1`."""
     by_key = {_key(column): column for column in names} | {column: column for column in names}
     if found := by_key.get(str(name)) or by_key.get(_key(name)):
@@ -28,6 +40,19 @@ def find_columns(name: object, names: Iterable[str]) -> list[str]:
     pattern = re.escape(_key(name)) + r"[_./\[]?(\d+)\]?"
     matches = ((re.fullmatch(pattern, _key(column)), column) for column in names if isinstance(name, str))
     return [column for _, column in sorted((int(match[1]), column) for match, column in matches if match)]
+
+
+def is_among(source: Any, names: Collection[str]) -> bool:
+    """Whether any column of a field's source is among `names`, whole or as the parts of a nested space."""
+    if isinstance(source, Mapping | list | tuple):
+        return any(is_among(part, names) for part in (source.values() if isinstance(source, Mapping) else source))
+    return any(_key(name).startswith(f"{_key(source)}/") for name in names) or bool(find_columns(source, names))
+
+
+def complete(schema: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """The schema, and the other fields that a table with these columns has under a usual name."""
+    usual = {field: next((n for n in (field, *others) if is_among(n, names)), None) for field, others in FIELDS.items()}
+    return {**{field: name for field, name in usual.items() if name}, **schema}
 
 
 def _key(name: object) -> str:
@@ -38,12 +63,11 @@ class Fields:
     """One chunk, seen through `schema`: by field, a column's name, a list of names, or a dict of those by key."""
 
     def __init__(self, chunk: Chunk, schema: Mapping[str, Any], decimal: str = ".") -> None:
-        self.chunk, self._schema, self._decimal = chunk, schema, decimal
+        self.chunk, self._schema, self._decimal = chunk, complete(schema, chunk.columns), decimal
 
     def __contains__(self, field: str) -> bool:
         """A field that the schema names counts as present, so that reading it says what is missing."""
-        is_nested = any(_key(name).startswith(f"{field}/") for name in self.chunk.columns)
-        return field in self._schema or is_nested or bool(find_columns(field, self.chunk.columns))
+        return field in self._schema
 
     def read(self, field: str, space: spaces.Space, rows: slice = slice(None)) -> Tree:
         """The field's rows as stacked members of `space`."""
@@ -62,7 +86,7 @@ class Fields:
         if not isinstance(space, spaces.Dict | spaces.Tuple):
             values = self._numbers(field, source, space.shape or (), rows)
             return self._checked(field, source, space, values, rows)
-        keys = list(space.keys() if isinstance(space, spaces.Dict) else range(len(space)))
+        keys: list[Any] = list(space.keys() if isinstance(space, spaces.Dict) else range(len(space)))
         if isinstance(source, Mapping) or (isinstance(source, str) and not self._is_flat(source, keys)):
             if isinstance(source, Mapping) and set(source) != set(keys):
                 raise BadEnvData(f"input_read_schema's {field} has the keys {list(source)}, but its space has {keys}.")

@@ -105,7 +105,7 @@ class DataReader:
     def evaluate(self, num_episodes: int) -> Fragment:
         """How well the modules predict the actions of the first `num_episodes`, or of all if there are fewer."""
         episodes = (found.episode for found in itertools.islice(self._own.episodes(self._data), num_episodes))
-        samples, sums, rows = Samples(), Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        samples, sums, rows = Samples(), Counter[Any](), Counter[Any]()
         while pieces := [Piece(e, 0, len(e)) for e in itertools.islice(episodes, EPISODES_PER_PASS)]:
             self.metrics.log_value("num_episodes_read", len(pieces), reduce="sum")
             for lane, batch in self._batches(pieces, training=False).items():

@@ -64,7 +64,8 @@ class Stream:
 
     def __init__(self, data: Dataset, share: Share, window_bytes: int, piece_length: int | None, seed: int) -> None:
         self._data, self._share, self._window_bytes, self._length = data, share, window_bytes, piece_length
-        self.set_state({"seed": seed, **asdict(_Position())})
+        self._at = _Position()
+        self.set_state({"seed": seed, **asdict(self._at)})
 
     @property
     def passes(self) -> int:

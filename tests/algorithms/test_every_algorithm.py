@@ -4,13 +4,15 @@ import json
 import os
 from functools import partial
 
+import gymnasium as gym
 import pytest
+import torch
 from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
 from rl.cli.main import main
 from rl.data.results import RESULTS
-from tests.helpers import ALGORITHMS, OFF_POLICY, OFFLINE, record, same, small
+from tests.helpers import ALGORITHMS, MODULE, OFF_POLICY, OFFLINE, box, random_batch, record, same, small
 
 ITERATIONS = 2
 SHARED = {"env_config": {"num_agents": 2}, "policies": ["0", "1"], "policies_to_train": ["0"]}
@@ -79,9 +81,13 @@ def cases():
 def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo, way, episodes, tmp_path, request):
     if way in (on_ray, in_tune):
         request.getfixturevalue("cluster")
-    own = {"APPO": {"circular_buffer_iterations_per_batch": 1}, **dict.fromkeys(OFFLINE, {"input_": episodes})}  # noqa: RUF024
-    own |= dict.fromkeys(OFF_POLICY, {"replay_buffer_config": {"type": "prioritized"}})  # noqa: RUF024
-    config = small("two poles", algo, lr_schedulers=partial(ExponentialLR, gamma=0.5), **SHARED, **own.get(algo, {}))
+    config = small("two poles", algo, lr_schedulers=partial(ExponentialLR, gamma=0.5), **SHARED)
+    if algo in OFFLINE:
+        config.offline_data(input_=episodes)
+    elif algo in OFF_POLICY:
+        config.training(replay_buffer_config={"type": "prioritized"})
+    elif algo == "APPO":
+        config.training(circular_buffer_iterations_per_batch=1)
     result, checkpoint = way(config, tmp_path / "run")
 
     assert list(result["learners"]) == ["0"] and result["training_iteration"] == ITERATIONS
@@ -94,3 +100,20 @@ def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo,
         assert not same(weights["0"], fresh["0"]) and (way is on_ray or same(weights["1"], fresh["1"]))
         assert restored.train()["training_iteration"] == ITERATIONS + 1
     assert same(rl.load_policy(checkpoint).module.get_state(), weights["0"])
+
+
+@pytest.mark.large
+@pytest.mark.xdist_group("every algorithm")
+@pytest.mark.filterwarnings("ignore:This run asks")
+def test_two_learners_with_a_replay_compute_what_one_does_with_their_joint_batch(cluster):
+    spaces = {MODULE: (box(4), gym.spaces.Box(-1, 1, ()))}
+    config = small(None, "SAC", replay_buffer_config={"alpha": 1}, training_intensity=8, n_step=2)
+    with (
+        config.training(train_batch_size_per_learner=32).build_learner_group(spaces=spaces) as one,
+        config.training(train_batch_size_per_learner=16)
+        .learners(num_learners=2)
+        .build_learner_group(spaces=spaces) as two,
+    ):
+        for group in one, two:
+            assert group.update({MODULE: random_batch(20)})[MODULE]["num_module_steps_trained"] == 160
+        torch.testing.assert_close(two.get_weights(), one.get_weights(), atol=1e-5, rtol=0)

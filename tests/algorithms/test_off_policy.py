@@ -10,8 +10,10 @@ from torch import nn
 import rl
 from rl.algorithms.dqn import DQNModule
 from rl.algorithms.sac import SACModule
+from rl.cli.presets import default_config
 from rl.core.learner.optimizers import Adam
 from rl.core.rl_module.distributions import SquashedGaussian
+from rl.core.rl_module.rl_module import with_time_axis
 from rl.data.tensors import to_numpy, to_torch
 from tests.core.rl_module.test_spaces import ACTIONS, OBSERVATIONS, AnySpaces, FewLegal
 from tests.helpers import MODULE, OFF_POLICY, Counter, all_finite, box, random_batch, same, small
@@ -66,7 +68,7 @@ def test_the_modules_take_the_space_and_act_alike_in_numpy_and_torch(build, tmp_
     assert trained.train()["learners"][MODULE]["num_non_finite_gradients_skipped"] == 0
     assert options["act"].contains(rl.load_policy(trained.save(tmp_path)).act(options["obs"].sample(), explore=True))
     batch = trained.env_runner_group.sample(2)[MODULE]
-    inputs = to_torch(rl.core.rl_module.rl_module.with_time_axis(batch.columns) if lstm else batch.columns)
+    inputs = to_torch(with_time_axis(batch.columns) if lstm else batch.columns)
     logits = trained.get_module().forward_exploration(inputs)["action_dist_inputs"]
     np.testing.assert_allclose(logits.reshape(2, -1), batch["action_dist_inputs"], atol=1e-5)
     if name == "channels last":
@@ -252,3 +254,12 @@ def test_our_adam_is_torchs():
             sum(parameter.sin().sum() for parameter in own[: 1 + step % 2]).backward()
             optimizer.step()
     assert same(*[[parameter.detach() for parameter in own] for own in parameters])
+
+
+@both
+def test_self_play_with_the_commands_settings(build, algo):
+    config = default_config(algo, "open_spiel:tic_tac_toe", None).reporting(min_sample_timesteps_per_iteration=0)
+    trained = build(config.training(num_steps_sampled_before_learning_starts=0).self_play(snapshot_interval=1))
+    results = [trained.train() for _ in range(3)]
+    assert list(results[-1]["learners"]) == ["main"] and results[-1]["league"]["size"] > 1
+    assert results[-1]["learners"]["main"]["num_target_updates"] > 0 and list(learner_of(trained).replays) == ["main"]

@@ -177,12 +177,12 @@ def test_a_resumed_run_is_the_unbroken_one_and_evaluates_without_its_data(build,
         (Bandit, "BC", {"gamma": 0.5}, "does not apply"),
         (Bandit, "BC", {"input_read_schema": {"action": "a"}}, "Did you mean 'actions'"),
         (Bandit, "BC", {"model_config": {"use_lstm": True}}, "recurrent module.* needs to know where episodes end"),
-        (Bandit, "MARWIL", {}, "no column 'rewards' for rewards. Did you mean 'reward'"),
-        (Bandit, "MARWIL", {"input_read_schema": {"rewards": "reward"}}, "MARWIL needs to know where episodes end"),
+        (Bandit, "MARWIL", {}, "no column 'rewards' for rewards"),
+        (Bandit, "MARWIL", {"input_read_schema": {"rewards": "gain"}}, "'done' may mean a termination or a time limit"),
         ("CartPole-v1", "BC", {}, r"line 2: 'obs' has the shape \(\), but must have \(4,\)"),
     ],
 )
 def test_what_could_not_work_is_refused(build, tmp_path, env, algo, settings, message):
-    (tmp_path / "log.csv").write_text("obs,actions,reward\n1,0,1\n")
+    (tmp_path / "log.csv").write_text("obs,actions,gain,done\n1,0,1,0\n")
     with pytest.raises(ValueError, match=message):
         build(small(env, algo, **{"input_": tmp_path, **settings})).train()

@@ -102,12 +102,12 @@ def test_a_matrix_is_mapped_by_column_number_and_decimal_commas_on_request(tmp_p
         ("a.csv", "obs_1,obs_0,actions,new_obs[0],new_obs[1]\n2,1,3,4,5\n"),
         ("a.jsonl", jsonl([{"obs": [1, 2], "actions": [3], "new_obs": [4, 5]}])),
         ("a.parquet", parquet({"obs": [[1, 2]], "actions": [3], "new_obs": [[4, 5]]})),
-        ("a.npz", saved(np.savez, obs=[[1, 2]], actions=[3], new_obs=[[4, 5]])),
+        ("a.npz", saved(np.savez, observations=[[1, 2]], Action=[3], next_observations=[[4, 5]])),
     ],
     ids=range(5),
 )
 @pytest.mark.parametrize("nested", [False, True])
-def test_columns_with_our_names_need_no_mapping(tmp_path, name, content, nested):
+def test_columns_with_the_usual_names_need_no_mapping(tmp_path, name, content, nested):
     space = spaces.Tuple([spaces.Discrete(5), box(1)]) if nested else box(2)
     (episode,) = read(tmp_path, name, content, (space, SPACES[1]), {})
     assert same(episode.obs, (np.array([1, 4]), np.array([[2], [5]])) if nested else np.array([[1, 2], [4, 5]]))

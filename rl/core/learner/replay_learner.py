@@ -133,9 +133,10 @@ class ReplayLearner(TargetLearner):
         length = module.model_config.get("max_seq_len", 20) if module.is_sequence() else None
         shape = (total,) if length is None else (total, length)
         beta = value_at(config.replay_buffer_config.get("beta", DEFAULT_BETA), self.timestep)
+        fewest, most = np.broadcast_to(config.n_step, 2).tolist()
         for _ in range(count):
             steps, weights = replay.draw(total, rng, beta)
-            n_step = config.n_step if np.ndim(config.n_step) == 0 else rng.integers(*config.n_step, endpoint=True)
+            n_step = fewest if fewest == most else int(rng.integers(fewest, most + 1))
             columns = replay.transitions(steps[own], n_step, config.gamma, length)
             if weights is not None:
                 columns[Columns.WEIGHTS] = weights[own] if length is None else weights[own, None]

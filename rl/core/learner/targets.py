@@ -18,7 +18,7 @@ class Target:
         self.module.load_state_dict(source.state_dict())
         self.updates = 0
         self.followed = list(followed)
-        copies = dict(zip(source.parameters(), self.module.parameters(), strict=True))
+        copies: dict[Tensor, Tensor] = dict(zip(source.parameters(), self.module.parameters(), strict=True))
         self._own = [copies[parameter] for parameter in self.followed]
         layers = zip(self.module.modules(), source.modules(), strict=True)
         self._buffers = [(own, name, theirs) for own, theirs in layers for name, _ in own.named_buffers(recurse=False)]

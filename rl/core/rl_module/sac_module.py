@@ -28,7 +28,7 @@ class SACModule(RLModule):
     def setup(self) -> None:
         space = self.action_space
         self.is_discrete = isinstance(space, spaces.Discrete)
-        if isinstance(space, spaces.Box) and space.dtype.kind == "f" and space.is_bounded():
+        if isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and space.is_bounded():
             self.action_head = SquashedGaussianHead(space)
         elif not self.is_discrete:
             raise ValueError(
