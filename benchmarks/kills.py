@@ -5,6 +5,7 @@ Every checkpoint must be whole after each kill, and the run must end exactly as 
 
 import argparse
 import json
+import logging
 import os
 import random
 import signal
@@ -82,6 +83,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kills", description=__doc__)
     parser.add_argument("--kills", type=int, default=100, help="default: 100")
     kills = parser.parse_args().kills
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # It reports each restart.
     torch.set_num_threads(1)  # A fork has no threads.
     torch.optim.Adam([torch.zeros(1)])  # The first one imports for seconds.
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,7 +1,7 @@
 """A trained module, ready to act without Ray, the env or the algorithm."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -72,7 +72,8 @@ class Policy:
         return tree.tree_map(np.copy, actions) if is_batch else tree.unstack(actions)[0]
 
     def _stacked(self, observation: Any) -> tuple[Tree, bool]:
-        for is_batch, rows in enumerate([lambda given: [given], _rows, list]):
+        readings: list[Callable[[Any], Sequence[Any]]] = [lambda one: [one], _rows, list]
+        for is_batch, rows in enumerate(readings):
             try:
                 obs = self.actor.stack(rows(observation))
             except _MISFITS:

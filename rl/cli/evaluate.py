@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     config = saved_config(saved)
     args.episodes = args.episodes or DEFAULT_EPISODES
     with ExitStack() as exits:
-        env = exits.enter_context(closing(evaluation_env(config))) if evaluation_config(config).env else None
+        env: Any = exits.enter_context(closing(evaluation_env(config))) if evaluation_config(config).env else None
         if args.record and env is None:
             raise ValueError("--record needs an env to play in, and this run had none. Leave it out.")
         if is_game(env) and (args.against or args.module_id or hasattr(env, "game") or config.use_league):

@@ -72,6 +72,7 @@ class MultiAgentCollector(Collector):
     ) -> None:
         super().__init__(rng, hook, record_infos)
         self._tables = [_Table(index, env) for index, env in enumerate(envs)]
+        self._ready: dict[Lane, Any] = {}  # The seats that act next, with their streams, inputs and memory.
         self.reseed(seeds)
         self.first_infos = list(self.first_resets[0][1].values())
         self.first_agents = list(self.first_resets[0][0])

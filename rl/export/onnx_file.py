@@ -68,12 +68,12 @@ def _traced(graph: PolicyGraph, example: dict[str, np.ndarray]) -> bytes:
         torch.onnx.export(
             graph,
             tensors,
-            file,
+            file,  # type: ignore[arg-type]
             input_names=list(example),
             output_names=names,
             dynamic_axes=axes,
             opset_version=OPSET,
-            dynamo=False,  # type: ignore[arg-type]
+            dynamo=False,
         )
     model = onnx.load_from_string(file.getvalue())
     for declared, output in zip(model.graph.output, outputs):  # The tracer leaves most sizes open.
@@ -109,7 +109,8 @@ def _moderate(values: np.ndarray) -> np.ndarray:
 
 def _difference(session: Any, actor: Actor, graph: PolicyGraph, rng: np.random.Generator) -> str | None:
     """The first output that differs from the actor's, over some steps of random observations."""
-    memory, state = actor.initial_memory(CHECKED_ROWS), {}
+    memory = actor.initial_memory(CHECKED_ROWS)
+    state: dict[str, Tree] = {}
     wanted, names = [item.name for item in session.get_inputs()], [item.name for item in session.get_outputs()]
     for _ in range(CHECKED_STEPS):
         inputs = _random_inputs(actor, graph, CHECKED_ROWS, rng) | state
