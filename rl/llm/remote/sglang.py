@@ -9,8 +9,8 @@ class SGLangGenerator(DiskGenerator):
 
     async def complete(self, request: Request) -> Completion:
         sampling = {"temperature": request.temperature, "top_p": request.top_p, "top_k": request.top_k or -1}
-        sampling |= {"max_new_tokens": request.max_tokens, "stop_token_ids": self.end_ids}
-        body = {"input_ids": list(request.prompt), "sampling_params": sampling, "return_logprob": True}
+        ends = {"max_new_tokens": request.max_tokens, "stop_token_ids": self.end_ids}
+        body = {"input_ids": list(request.prompt), "sampling_params": sampling | ends, "return_logprob": True}
         meta = (await self.ask("generate", body))["meta_info"]
         if (found := meta.get("weight_version", self.version)) not in (self.version, str(self.version)):
             raise ValueError(

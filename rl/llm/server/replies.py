@@ -62,7 +62,7 @@ class Reply:
             self.cancel()
 
     def _shaped(self, index: int, piece: Piece) -> dict[str, Any]:
-        shaped = {"index": index, "finish_reason": piece.finish, "logprobs": None}
+        shaped: dict[str, Any] = {"index": index, "finish_reason": piece.finish, "logprobs": None}
         shaped |= self._as_message(piece) if self._is_chat else self._as_text(index, piece)
         if self._body.return_token_ids:
             shaped["token_ids"] = [token.token for token in piece.tokens]
