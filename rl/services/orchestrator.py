@@ -42,17 +42,22 @@ def orchestrate(job: Job) -> int:
         follower = exits.enter_context(closing(_Follower(config, runner, folder, report)))
 
         def wait_for(version: int, why: str) -> None:
+            if not settings.wait_for_trainer:
+                return
             wait_until(
-                lambda: follower.version() >= version or not settings.wait_for_trainer,
+                lambda: max(follower.version(), *folder.versions()) >= version,
                 f"the trainer to publish version {version} in {folder.root} ({why})",
                 "orchestrator.trainer_timeout_s",
                 settings.trainer_timeout_s,
                 "Start `rl learn` with this save_path, or set orchestrator.wait_for_trainer=false to run without one.",
             )
+            while follower.version() < version:  # The generators are loading it, within their own deadlines.
+                time.sleep(POLL_S)
 
         while config.max_steps is None or runner.shipped < config.max_steps:
             started = time.perf_counter()
             wait_for(runner.shipped - config.max_lag, f"max_lag={config.max_lag}")
+            follower.raise_error()
             batch, metrics = runner.sample()[DEFAULT_MODULE_ID], runner.reduce_metrics()
             result = {"training_iteration": runner.shipped, "time_this_iter_s": time.perf_counter() - started}
             with follower.reporting:
@@ -123,16 +128,20 @@ class _Follower:
         self._thread.start()
 
     def version(self) -> int:
-        """What the generators have. It raises what the thread has met."""
+        """What the generators have."""
+        self.raise_error()
+        return self._version
+
+    def raise_error(self) -> None:
+        """Any that the thread has met."""
         if self._error:
             raise self._error
-        return self._version
 
     def finish(self) -> None:
         """Wait for the last validation."""
         self._stopping.set()
         self._thread.join()  # Each of its waits has a deadline.
-        self.version()
+        self.raise_error()
         self._finish_validation()
 
     def close(self) -> None:

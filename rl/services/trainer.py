@@ -33,6 +33,8 @@ class Trainer(GRPO):
         self._settings, self._ranks = settings, ranks
         # The orchestrator may still ask for any version within the lag.
         self._shared = SharedFolder(config.save_path, config.max_lag + 2) if config.save_path else None
+        if config.num_gpus_per_learner:
+            ranks.take_gpu()
         super().__init__(config)
 
     def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
@@ -44,7 +46,7 @@ class Trainer(GRPO):
 
     def setup(self, config: Any) -> None:
         if self._ranks.size > 1:
-            self.learner_group.foreach_learner(self._ranks.enlist)
+            self.learner_group.foreach_learner(self._ranks.join)
         super().setup(config)
         self._publish(self.iteration)
 
