@@ -2,9 +2,11 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
+import ray
 import torch
 import tree
 from ray import tune
@@ -38,7 +40,7 @@ RUNS = {
     ),
     "ppo_lstm": (
         ppo.PPOConfig().environment("CartPole-v1").training(num_epochs=1, minibatch_size=50),
-        {**SMALL, "use_lstm": True, "lstm_cell_size": 4},
+        {**SMALL, "use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 5},
     ),
     "appo_image": (appo.APPOConfig().environment("image"), CONV),
     "impala": (impala.IMPALAConfig().environment("Pendulum-v1"), DefaultModelConfig(**SMALL, fcnet_activation="relu")),
@@ -70,7 +72,14 @@ def outputs_of(algo, module_id):
     return raw, module.forward_inference(batch)["action_dist_inputs"], values
 
 
+def without_a_cluster():
+    """All of these runs stay in this process, but RLlib would start Ray for a few idle calls."""
+    ray.put = ray.get = lambda value, **options: value
+    ray.wait, ray.get_gpu_ids, ray.get_runtime_context = (lambda *_, **__: ([], [])), list, mock.Mock
+
+
 if __name__ == "__main__":
+    without_a_cluster()
     for name, (config, model) in RUNS.items():
         config.env_runners(num_env_runners=0).learners(num_learners=0).rl_module(model_config=model)
         config.training(train_batch_size_per_learner=50).debugging(seed=0, log_sys_usage=False)
