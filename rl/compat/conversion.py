@@ -1,10 +1,12 @@
 """`rl migrate --checkpoint`: build the saved algorithm on a stand-in for its env, fill it, and save it as ours."""
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -66,7 +68,8 @@ def convert(old: str | os.PathLike[str], new: str | os.PathLike[str], say: Say =
         algo.learner_group.foreach_learner(partial(_fill, saved, config, agents, say))
         for module_id in saved.module_ids:
             rllib_weights.require_same_outputs(module_id, algo.get_module(module_id), saved.rllib_module(module_id))
-        return saving.save(target, config, algo._roster, _state(saved, algo))
+        with mock.patch.dict(registry._registered, _unknown_env(config.env, say)):  # A checkpoint keeps the creator.
+            return saving.save(target, config, algo._roster, _state(saved, algo))
 
 
 def _config(saved: RLlibCheckpoint, say: Say) -> Any:
@@ -84,9 +87,6 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
             if name in _ESSENTIAL:
                 raise
             say(f"Left out {name.lstrip('_')}: {error}")
-    if isinstance(config.env, str) and not _is_known(config.env):
-        say(f"Call register_env({config.env!r}, ...) before you load it into an algorithm.")
-        registry.register_env(config.env, partial(_unregistered, config.env))  # A checkpoint keeps what a name meant.
     specs: dict[str, Any] = {module_id: _spec(saved, module_id) for module_id in saved.module_ids}
     config.update_from_dict({"policies": list(specs), "rl_module_spec": MultiRLModuleSpec(specs)})
     _, _, arguments = saved.constructor(saved.pipeline_folder())
@@ -115,14 +115,17 @@ def _is_default_piece(kind: Any) -> bool:
 def _extends_rllib(value: Any) -> bool:
     """A class that one of RLlib's functions made was pickled whole, and has been rebuilt on our bases."""
     bases = value.__mro__ if isinstance(value, type) else ()
-    return any(base.__module__.startswith("ray.rllib") and "<locals>" not in base.__qualname__ for base in bases)
+    homes = {base: sys.modules.get(base.__module__) for base in bases if base.__module__.startswith("ray.rllib")}
+    return any(getattr(home, base.__name__, None) is base for base, home in homes.items())
 
 
-def _is_known(env: str) -> bool:
+def _unknown_env(env: Any, say: Say) -> dict[str, Any]:
     try:
-        return bool(registry.resolve(env))
+        registry.resolve(env if isinstance(env, str) else _Env)
     except ValueError:
-        return False
+        say(f"Call register_env({env!r}, ...) before you load it into an algorithm.")
+        return {env: partial(_unregistered, env)}
+    return {}
 
 
 def _unregistered(name: str, env_config: Any) -> None:
