@@ -230,3 +230,12 @@ py_test(
     main = "examples/llm_digit_sums.py",
     tags = ["grpo", "llm", "download"],
 )
+
+py_test(
+    name = "clone_and_fine_tune",
+    size = "medium",
+    srcs = ["examples/clone_and_fine_tune.py"],
+    args = ["--as-test"],
+    main = "examples/clone_and_fine_tune.py",
+    tags = ["bc", "ppo", "offline"],
+)

@@ -3,6 +3,7 @@
 import inspect
 import math
 import random
+import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -109,4 +110,7 @@ def checked_messages(messages: Any, what: str) -> list[Message]:
 
     if not (isinstance(messages, list | tuple) and all(map(is_message, messages))):
         raise ValueError(f"{what} must be a list like [{{'role': 'user', 'content': 'Hi'}}], not {messages!r:.80}.")
+    for message in messages:  # A template would write "User" as it is, or skip the message.
+        if not re.fullmatch("[a-z_]+", message["role"]):
+            raise ValueError(f"{what} has the role {message['role']!r:.40}. Write it like 'user', in lower case.")
     return [dict(message) for message in messages]

@@ -221,6 +221,7 @@ def test_files_give_the_same_rows_as_a_list(tmp_path):
     ("tasks", "message"),
     [
         (Task("t", ["q"]), "either reward_funcs"),
+        (Task("t", [[{"role": "User", "content": "q"}]], reward_funcs=vowels), "Row 0 .* the role 'User'"),
         (Task("t", [], reward_funcs=vowels), "no rows"),
         (Task("t", "prompts.txt", reward_funcs=vowels), "no .jsonl or .parquet"),
         (Task("t", ["q"], env=TextEnv()), "not their results"),
