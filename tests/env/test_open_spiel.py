@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pyspiel
 import pytest
 
 import rl
-from tests.helpers import all_finite, small
+from rl.env import snapshot
+from tests.helpers import all_finite, same, small
 
 KINDS = {
     "chance and repeated turns": "pig(winscore=10)",
@@ -92,3 +95,24 @@ def test_every_game_trains_or_is_refused_with_the_reason(build, game):
     (losses,) = algo.train()["learners"].values()
     assert losses["num_non_finite_gradients_skipped"] == 0 and all_finite(algo.get_weights())
     print("trained")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("game", pyspiel.registered_names())
+def test_every_game_goes_on_from_a_snapshot_or_says_that_it_cannot(game):
+    def play(env, obs, steps):
+        rng, seen = np.random.default_rng(0), []
+        for _ in range(steps):
+            seen.append(env.step({p: rng.choice(np.flatnonzero(own["action_mask"])) for p, own in obs.items()}))
+            obs = seen[-1][0] or env.reset()[0]
+        return obs, seen
+
+    try:
+        first, second = rl.OpenSpielEnv(game), rl.OpenSpielEnv(game)
+        obs, _ = play(first, first.reset(seed=1)[0], 9)
+        state = copy.deepcopy(snapshot.take(first))
+    except (ValueError, snapshot.NoSnapshot) as reason:
+        pytest.skip(type(reason).__name__)
+    second.reset(seed=2)
+    snapshot.put_back(second, state)
+    assert same(play(first, obs, 20), play(second, obs, 20))
