@@ -38,7 +38,7 @@ def run_agentrl_eval(folder, *arguments):
 def test_agentrl_eval_gets_each_outcome(tmp_path):
     with task_server() as url:
         results = run_agentrl_eval(tmp_path, "--client", "dummy", "--controller", url, "count")
-    outcomes = sorted((result["status"], result["reward"]) for result in results)
+    outcomes = sorted((result["status"], result["metric_reward"]) for result in results)
     assert outcomes == [("completed", 0.5), ("task error", 0.0), ("task limit reached", 0.5)]
 
 

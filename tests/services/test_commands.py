@@ -5,6 +5,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 import pytest
@@ -18,6 +19,7 @@ from rl.services.launch import services_for
 from rl.services.orchestrator import orchestrate
 from rl.services.supervisor import split_devices
 from tests.services.helpers import DEBUG, SMALL, inference_server, job_of, results
+from tests.services.test_server import Says, saying
 
 TRAIN = str(DEBUG / "train.toml")
 NO_VALIDATION = ["evaluation_interval=null", "evaluation_before_training=false"]
@@ -143,6 +145,17 @@ def test_eval_gives_the_same_scores_here_and_through_a_url(capsys):
         assert main(["eval", TRAIN, "--url", url]) == 2 and "ends in /v1" in capsys.readouterr().err
         assert main(["eval", TRAIN, "--url", f"{url}/v1", "--model", "other"]) == 2
     assert here == there and here["num_episodes"] == 8 and list(here["overall"]["pass_at"]) == ["1", "2"]
+
+
+def test_eval_through_a_url_plays_tools_until_the_servers_context_is_full(capsys):
+    call = '<tool_call>{"name": "double", "arguments": {"number": 4}}</tool_call>'
+    task = {"name": "count", "data": ["go"], "env": "tests.services.test_agentrl:Count"}
+    Path("count.json").write_text(json.dumps({"environment": {"tasks": [task], "max_turns": 99}}))
+    with saying(Says(call)) as url:
+        assert main(["eval", "count.json", "--url", f"{url}/v1", "--json", "--set", "max_new_tokens=400"]) == 0
+    scores = json.loads(capsys.readouterr().out)["tasks"]["count"]
+    assert 1 < scores["turns_mean"] < 99 and scores["reward_mean"] == 0.25 * scores["turns_mean"]
+    assert (scores["truncated_rate"], scores["failed_rate"]) == (1, 0)
 
 
 @pytest.mark.parametrize(
