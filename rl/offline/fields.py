@@ -156,6 +156,8 @@ class Fields:
             if re.fullmatch(rf"[-+]?\d*\{other}\d+([eE][-+]?\d+)?", cell):
                 problem = f"{name!r} is {cell!r}, and the decimal mark is {self._decimal!r}."
                 raise self.chunk.error(row, f"{problem} If it is {other!r}, set input_decimal={other!r}.")
+            if re.fullmatch(rf"\(\d*\{self._decimal}?\d+\)|-?\d{{1,3}}(\{other}\d{{3}})+\{self._decimal}\d+", cell):
+                raise self.chunk.error(row, f"{name!r} is {cell!r}. Write numbers plainly, as in -1200.5.")
             text = cell.lower().replace("−", "-").replace(self._decimal, ".")
             value = [WORDS.get(word, word) for word in re.findall(r"[^\s,;\[\]()]+", text)]
         try:

@@ -140,6 +140,8 @@ def changed(row, **cells):
         ("a.csv", CSV.replace("5.5", "fast"), "line 6: 'speed' is 'fast', but must be a number"),
         ("a.csv", CSV.replace("5.5", "5,5"), "line 6: there are 7 cells under 6 names"),
         ("a.csv", CSV.replace(",", ";").replace("5.5", "5,5"), "line 6: .* set input_decimal=','"),
+        ("a.csv", CSV.replace("-1.25", "(1.25)"), "line 3: .* Write numbers plainly"),
+        ("a.csv", CSV.replace("5.5", '"1,005.5"'), "line 6: .* Write numbers plainly"),
         ("a.csv", CSV.replace("reward", "x"), "line 1: two columns are named 'x'"),
         ("a.csv", CSV.encode("utf-16"), "Save it with the encoding UTF-8"),
         ("a.jsonl", jsonl(changed(3, move=0)), r"line 4: 'move' holds 0, which is outside Discrete\(3, start=1\)"),
