@@ -33,6 +33,7 @@ TIMED = {
     "envs/agents_act_in_sequence": [],
     "multi_agent/two_step_game_with_grouped_agents": ["--num-agents=2"],
 }
+WITHOUT_RAY = ["--no-tune", "--num-env-runners=0", "--num-envs-per-env-runner=2"]
 BRIEFLY = ["--no-tune", "--num-env-runners=0", "--stop-iters=1"]
 
 
@@ -160,28 +161,28 @@ def seconds_to_pass(script: Path, args: list[str], folder: Path) -> float:
     return time.perf_counter() - started
 
 
-def compare(folder: Path, scripts: list[str], with_peer: bool) -> None:
+def compare(folder: Path, scripts: list[str], with_peer: bool, without_ray: bool) -> None:
     copy_and_migrate(scripts, folder)
-    in_process = ["--no-tune", "--num-env-runners=0", "--num-envs-per-env-runner=2"]
-    print(f"{'seconds to pass --as-test':48}{'RLlib':>8}{'migrated':>10}{'without Ray':>13}")
+    print(f"{'seconds to pass --as-test':48}{'RLlib':>8}{'migrated':>10}")
     for script in scripts:
-        args, own = TIMED.get(script, []), folder / "examples" / f"{script}.py"
+        args = TIMED.get(script, [])
         theirs = seconds_to_pass(examples_folder() / f"{script}.py", args, folder) if with_peer else float("nan")
-        ours, alone = seconds_to_pass(own, args, folder), seconds_to_pass(own, args + in_process, folder)
-        print(f"{script:48}{theirs:8.0f}{ours:10.0f}{alone:13.0f}", flush=True)
+        ours = seconds_to_pass(folder / "examples" / f"{script}.py", args + WITHOUT_RAY * without_ray, folder)
+        print(f"{script:48}{theirs:8.0f}{ours:10.0f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.migrated", description=__doc__)
     parser.add_argument("scripts", nargs="*", metavar="SCRIPT", help=f"default: {', '.join(TIMED)}")
     parser.add_argument("--no-peers", action="store_true", help="only the migrated scripts")
+    parser.add_argument("--without-ray", action="store_true", help=f"give the migrated ones {' '.join(WITHOUT_RAY)}")
     parser.add_argument("--survey", type=int, metavar="SECONDS", help="run each script for an iteration, or this long")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.survey:
             survey(Path(folder), args.scripts or all_scripts(), args.survey)
         else:
-            compare(Path(folder), args.scripts or list(TIMED), not args.no_peers)
+            compare(Path(folder), args.scripts or list(TIMED), not args.no_peers, args.without_ray)
 
 
 if __name__ == "__main__":
