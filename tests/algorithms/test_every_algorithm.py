@@ -72,7 +72,7 @@ def cases():
     for way in in_process, by_command, on_ray, in_tune:
         for algo in ALGORITHMS + OFF_POLICY + OFFLINE:
             is_quick = way in (in_process, by_command) or (way is on_ray and algo in ALWAYS_ON_RAY)
-            marks = [pytest.mark.xdist_group("every algorithm"), *([] if is_quick else [pytest.mark.large])]
+            marks = [pytest.mark.xdist_group("ray"), *([] if is_quick else [pytest.mark.large])]
             yield pytest.param(algo, way, marks=marks)
 
 
@@ -83,9 +83,9 @@ def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo,
         request.getfixturevalue("cluster")
     config = small("two poles", algo, lr_schedulers=partial(ExponentialLR, gamma=0.5), **SHARED)
     if algo in OFFLINE:
-        config.offline_data(input_=episodes)
+        config.offline_data(input_=episodes).training(train_batch_size_per_learner=512)  # It has both modules' rows.
     elif algo in OFF_POLICY:
-        config.training(replay_buffer_config={"type": "prioritized"})
+        config.training(replay_buffer_config={"type": "prioritized"}, training_intensity=16)
     elif algo == "APPO":
         config.training(circular_buffer_iterations_per_batch=1)
     result, checkpoint = way(config, tmp_path / "run")
@@ -103,7 +103,7 @@ def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo,
 
 
 @pytest.mark.large
-@pytest.mark.xdist_group("every algorithm")
+@pytest.mark.xdist_group("ray")
 @pytest.mark.filterwarnings("ignore:This run asks")
 def test_two_learners_with_a_replay_compute_what_one_does_with_their_joint_batch(cluster):
     spaces = {MODULE: (box(4), gym.spaces.Box(-1, 1, ()))}
