@@ -113,6 +113,7 @@ def plot(runs: Runs) -> None:
                 axes.plot(run["steps"], run["return"], "o", color=f"C{seed}")
         axes.axhline(row.target, color="grey", linestyle="--", label="target")
         axes.set_title(f"{preset.algo}, {row.env.rpartition(':')[2]}")
+        axes.set_xlim(0, 1.03 * preset.steps)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
     legend = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
