@@ -163,7 +163,9 @@ def _train_with_tune(
         project = args.wandb_project or args.algo.lower()
         callbacks.append(WandbLoggerCallback(project, api_key=args.wandb_key, name=args.wandb_run_name))
     columns = {ITERATION: "iteration", "time_total_s": "seconds", STEPS: "env steps", RETURN: "return"}
-    reporter = tune.CLIReporter(metric_columns=columns, max_report_frequency=args.tune_max_report_freq)
+    reporter = tune.CLIReporter(
+        metric_columns=columns, max_report_frequency=30 if args.as_test else args.tune_max_report_freq
+    )
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # Or Tune ignores the reporter.
     run = tune.RunConfig(
         stop=stop,
