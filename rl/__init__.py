@@ -51,7 +51,7 @@ _MODULES = {
     "rl.weights": ["WeightStore"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-_SUBMODULES = ("algorithms", "connectors", "core", "env", "llm", "offline", "tune", "weights")
+_SUBMODULES = ("algorithms", "compat", "connectors", "core", "env", "llm", "offline", "tune", "weights")
 __all__ = sorted(_HOMES)
 
 

@@ -32,7 +32,9 @@ def _part(algos) -> str:
     for section in sorted(rows, key=_place):
         text += f"\n### `{section}`\n\n| Setting | Default | Meaning |\n|---|---|---|\n"
         for (title, doc), defaults in rows[section].items():
-            shown = [value if len(own) == len(algos) else f"{', '.join(own)} {value}" for value, own in defaults.items()]
+            shown = [
+                value if len(own) == len(algos) else f"{', '.join(own)} {value}" for value, own in defaults.items()
+            ]
             text += f"| {title} | {'; '.join(shown)} | {doc} |\n"
     return text
 
