@@ -139,9 +139,11 @@ def bundle(worker: Resources) -> dict[str, float]:
 
 def require_room(workers: Sequence[Resources]) -> None:
     """Refuse what an embedded Ray can never hold. A cluster may still grow."""
+    if not ray_session.is_embedded():
+        return
     total = ray.cluster_resources()
     needs = {"CPU": sum(worker.cpus for worker in workers), "GPU": sum(worker.gpus for worker in workers)}
-    if ray_session.is_embedded() and any(need > total.get(kind, 0) for kind, need in needs.items()):
+    if any(need > total.get(kind, 0) for kind, need in needs.items()):
         raise ValueError(_shortfall(workers))
 
 
