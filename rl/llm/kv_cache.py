@@ -83,8 +83,9 @@ class CachedStep:
                 self._masks[number, window, per_key] = mask.repeat(1, per_key, 1)[:, None]
             # The query heads that share a key head are laid along the time axis, so the keys need no copies.
             queries = gather(q, rows).transpose(1, 2).reshape(len(rows), k.shape[1], -1, q.shape[2])
-            seen = (gather(stored, slots).transpose(1, 2) for stored in (keys, values))
-            out = scaled_dot_product_attention(queries, *seen, self._masks[number, window, per_key], scale=scale)
+            own_keys, own_values = (gather(stored, slots).transpose(1, 2) for stored in (keys, values))
+            mask = self._masks[number, window, per_key]
+            out = scaled_dot_product_attention(queries, own_keys, own_values, mask, scale=scale)
             outputs.append(out.reshape(len(rows), q.shape[1], rows.shape[1], -1).transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self._order)
 

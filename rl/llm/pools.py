@@ -77,5 +77,6 @@ async def _answer(generator: Generator, requests: Sequence[Request], replies: Se
     except Exception as error:
         outcomes = [error] * len(requests)
     for reply, outcome in zip(replies, outcomes):
+        settle: Any = reply.set_exception if isinstance(outcome, Exception) else reply.set_result
         if not reply.done():
-            (reply.set_exception if isinstance(outcome, Exception) else reply.set_result)(outcome)
+            settle(outcome)

@@ -14,7 +14,7 @@ def read_rows(data: Any, what: str) -> list[tuple[str, Any]]:
     if isinstance(data, str | os.PathLike):
         rows = _read_file(Path(data).expanduser(), what)
     elif isinstance(data, Iterable) and not isinstance(data, Mapping):
-        records = data.to_dict("records") if hasattr(data, "iterrows") else data
+        records = data.to_dict("records") if hasattr(data, "iterrows") and hasattr(data, "to_dict") else data
         rows = [(f"Row {number} of {what}", row) for number, row in enumerate(records)]
     else:
         raise TypeError(f"{what} is {data!r:.80}. Give a list of rows, or the path of a .jsonl or .parquet file.")

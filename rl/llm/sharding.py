@@ -21,7 +21,7 @@ def shard(module: Any, device: torch.device, learners: int) -> None:
 
 def whole(tensor: Tensor) -> Tensor:
     """A sharded tensor gathered from all learners, which must all ask. Any other as it is."""
-    return tensor.full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined,no-any-return]
+    return tensor.full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
 
 
 def placed_like(tensor: Tensor, like: Any) -> Tensor:

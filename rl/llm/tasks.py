@@ -98,7 +98,8 @@ def _as_task(task: Any) -> Task:
         known = [field.name for field in fields(Task)]
         for key in task.keys() - set(known):
             raise ValueError(f"A task has no setting {key!r}.{suggest(key, known, 'It has')}")
-        task = Task(**{"name": None, **task})
+        named: dict[str, Any] = {"name": "", **task}
+        task = Task(**named)
     if not isinstance(task, Task) or not (isinstance(task.name, str) and task.name):
         raise TypeError(f"tasks holds {task!r:.80}. Each must be an rl.llm.Task, or a dict like one, with a name.")
     return task

@@ -67,8 +67,8 @@ class LLMLearner(Learner):
         config, sums = self.module_configs[module_id], Counter[str]()
         pieces = micro_batches.by_budget(minibatch, config.max_tokens_per_micro_batch) if minibatch else []
         shares = [1 / piece[EPISODE_TOKENS][piece[Columns.LOSS_MASK]].double() for piece in pieces]
-        counts = [len(pieces) * (rank == self.peers.rank) for rank in range(self.peers.size)]
-        tokens, episodes, *counts = self.peers.sum(sum(map(len, shares)), sum(s.sum().item() for s in shares), *counts)
+        own = [len(pieces) * (rank == self.peers.rank) for rank in range(self.peers.size)]
+        tokens, episodes, *counts = self.peers.sum(sum(map(len, shares)), sum(s.sum().item() for s in shares), *own)
         length = config.fixed_length or vars(config).get("max_new_tokens", config.max_total_len)
         divisor = {"token-mean": tokens, "seq-mean": episodes, "fixed-length": episodes * length}
         for index in range(int(max(counts))):
