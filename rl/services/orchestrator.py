@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from rl.algorithms.assembly import callback_classes
 from rl.algorithms.grpo import GRPOConfig
 from rl.algorithms.grpo.assembly import make_runner
 from rl.algorithms.grpo.placement import generator_resources
@@ -76,8 +75,7 @@ def checked_config(job: Job) -> GRPOConfig:
         raise ValueError("The batches have nowhere to go. Set checkpointing.save_path to the trainer's folder.")
     if not (settings.wait_for_trainer or config.max_steps):
         raise ValueError("With orchestrator.wait_for_trainer=false, it would fill the disk. Set training.max_steps.")
-    bases = [base for given in callback_classes(config) for base in getattr(given, "__mro__", ())]
-    for hook in (*config.callback_functions, *(n for b in bases if b.__module__[:3] != "rl." for n in vars(b))):
+    for hook in config.hooks_in_use():
         if hook.startswith("on_evaluate"):
             raise ValueError(f"{hook} is not called when the orchestrator validates. Drop it, or use --embedded.")
     if not (settings.servers or settings.stale_servers):

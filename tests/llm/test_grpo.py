@@ -36,8 +36,11 @@ async def jittery(row, message, env):
 @pytest.mark.parametrize(
     "settings", [{"max_lag": 0}, {"max_lag": 2, "lora_rank": 16, "dtype": "bfloat16"}], ids=["full", "lora"]
 )
-def test_the_held_out_reward_rises(build, settings):
-    algo = build(grpo(**settings, lr=1e-2, max_steps=30, group_size=16, max_new_tokens=2, evaluation_group_size=64))
+def test_the_held_out_reward_rises(build, settings, tmp_path):
+    # LoRA leaves the head frozen, and the default width's cannot give any token more than a third of the probability.
+    settings = {**settings, "model": rl.llm.make_tiny_model(tmp_path, width=128, layers=1)}
+    settings = {**settings, "filters": {"zero_advantage": "monitor"}}  # Or the run ends once the task is solved.
+    algo = build(grpo(**settings, lr=5e-3, max_steps=25, group_size=16, max_new_tokens=2, evaluation_group_size=64))
     before = algo.evaluate()["env_runners"]["overall"]["reward_mean"]
     results = algo.fit()
     assert algo.evaluate()["env_runners"]["overall"]["reward_mean"] > before + 0.15
@@ -187,6 +190,11 @@ def test_a_released_checkpoint_opens_whole(build, name):
     saved, state = Checkpoint(folder).state(), algo.get_state()
     assert same(state["learner_group"]["learner"], saved["learner_group"]["learner"])
     assert state["env_runner_group"] == saved["env_runner_group"] and algo.train()["training_iteration"] == 2
+
+
+def test_a_language_model_is_no_policy_to_load():
+    with pytest.raises(ValueError, match="language model"):
+        rl.load_policy(DOCS.parent / "tests/fixtures/checkpoints/GRPO")
 
 
 def test_weights_and_biases_gets_the_metrics_offline(tmp_path, monkeypatch):

@@ -118,11 +118,15 @@ class LLMConfig(AlgorithmConfig):
         self.refuse_idle(not self.lora_rank, "lora_rank is set", "lora_alpha", "lora_targets")
         self.refuse_idle(not self.save_path, "save_path is set", "save_interval", "max_checkpoints")
         self.refuse_idle(self.loss_reduce_mode != "fixed-length", "loss_reduce_mode is 'fixed-length'", "fixed_length")
-        own = [base for given in callback_classes(self) for base in getattr(given, "__mro__", ())]
-        hooks = [name for base in own if not base.__module__.startswith("rl.") for name in vars(base)]
-        for hook in (*hooks, *self.callback_functions):
+        for hook in self.hooks_in_use():
             if hook.startswith("on_episode"):
                 raise ValueError(f"{hook} is not called for conversations. Put its code into the TextEnv.")
+
+    def hooks_in_use(self) -> list[str]:
+        """The callbacks' hooks that the user has given or overridden."""
+        bases = [base for given in callback_classes(self) for base in getattr(given, "__mro__", ())]
+        defined = [name for base in bases if not base.__module__.startswith("rl.") for name in vars(base)]
+        return [name for name in (*defined, *self.callback_functions) if name.startswith("on_")]
 
     def refuse_idle(self, idle: bool, unless: str, *names: str) -> None:
         """Refuse settings that have been changed, but would have no effect."""
