@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rl.core.rl_module.spec import Blueprint
+from rl.llm.cpu_linear import pack_weights
 from rl.llm.kv_cache import ROOT, CachedStep, KVCache
 from rl.llm.module import CausalLMModule
 from rl.llm.sampling import Request, draw
@@ -64,6 +65,7 @@ class Engine:
         assert isinstance(module, CausalLMModule)
         self._device, self._end_ids, self._capacity = torch.device(device), end_ids, kv_cache_tokens
         self._current = _Version(module.for_inference().to(self._device), 0)
+        pack_weights(module)
         self._held: _Version | None = None
         self._waiting: deque[_Running] = deque()
         self._running: list[_Running] = []
@@ -73,6 +75,7 @@ class Engine:
         """Running requests go on under the new weights. They read their tokens again: no cache survives."""
         module = self._current.module.twin() if self._current is self._held else self._current.module
         weights.load(into=module.state_dict())
+        pack_weights(module)
         self._current = _Version(module, version)
         for running in self._running:
             if self._version_for(running) is self._current:

@@ -15,6 +15,8 @@ from rl.core.rl_module.rl_module import Columnar, RLModule
 from rl.data.columns import Columns
 from rl.llm import pretrained
 from rl.llm.attention import IMPLEMENTATION, Layout, SharedPrefixes, flat_attention
+from rl.llm.cpu_linear import use_onednn
+from rl.llm.log_probs import log_probs_and_entropies
 from rl.llm.rollout import POSITIONS, TOKENS
 from rl.llm.sharding import placed_like, whole
 
@@ -42,6 +44,7 @@ class CausalLMModule(RLModule):
             rank, targets = options["lora_rank"], options.get("lora_targets") or "all-linear"
             lora = LoraConfig(r=rank, lora_alpha=options.get("lora_alpha") or 2 * rank, target_modules=targets)
             self.model = get_peft_model(self.model, lora)
+        use_onednn(self.model)
         self._trained = {name for name, parameter in self.model.named_parameters() if parameter.requires_grad}
 
     def forward(self, layout: Layout, rows: Tensor) -> Tensor:
@@ -59,11 +62,10 @@ class CausalLMModule(RLModule):
         rows, row_of = (torch.from_numpy(array).to(device) for array in np.unique(before, return_inverse=True))
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
             logits = self(layout, rows)
-        log_probs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
-        with torch.set_grad_enabled(torch.is_grad_enabled() and kwargs.get("entropy_gradient", False)):
-            entropy = -torch.einsum("nv,nv->n", log_probs.exp(), log_probs)
-        chosen = row_of * log_probs.shape[1] + batch[TOKENS][batch[Columns.LOSS_MASK]]
-        return {Columns.ACTION_LOGP: log_probs.flatten().index_select(0, chosen), ENTROPY: entropy[row_of]}
+        logits = logits if temperature == 1 else logits / temperature
+        chosen = row_of * logits.shape[1] + batch[TOKENS][batch[Columns.LOSS_MASK]]
+        logp, entropy = log_probs_and_entropies(logits, chosen, kwargs.get("entropy_gradient", False))
+        return {Columns.ACTION_LOGP: logp, ENTROPY: entropy[row_of]}
 
     def state_dict(self, *args: Any, keep_vars: bool = False, **kwargs: Any) -> dict[str, Tensor]:  # type: ignore[override]
         return {
@@ -128,4 +130,5 @@ class CausalLMModule(RLModule):
 def _plain(model: Any) -> Any:
     model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
     model.set_attn_implementation("sdpa")
+    use_onednn(model, False)
     return model

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl.data.tensors import to_torch
-from rl.llm import Rollout, engine
+from rl.llm import Rollout, cpu_linear, engine
 from rl.llm.attention import SharedPrefixes
 from rl.llm.rollout import to_batch
 from rl.llm.sampling import Request, draw
@@ -113,6 +113,20 @@ def test_a_model_that_mixes_tokens_outside_attention_is_refused(tmp_path):
     config = saved(tmp_path, "lfm2", layer_types=["conv", "full_attention"], **DECODER)
     with pytest.raises(ValueError, match="cannot run on flat tokens"):
         config.blueprint().build()
+
+
+def test_layers_through_onednn_give_plain_log_probs_and_gradients(monkeypatch):
+    monkeypatch.setattr(cpu_linear, "MIN_WEIGHTS", 1)
+    module, sampler = grpo().blueprint().build(), engine_for(grpo())
+    sampler.hold(True)
+    sampler.load(changed(module, 0.05), 1)
+    plain, requests = module.to_transformers(), [Request(prompt=[5, 6, 7], max_tokens=4, seed=n) for n in range(3)]
+    assert_as_plain(plain, requests, replies := run_engine(sampler, requests))
+    assert type(plain.lm_head) is torch.nn.Linear
+    trainer_logprobs(module, requests, replies).sum().backward()
+    sum(plain_logprobs(plain, [5, 6, 7, *(t.token for t in reply)])[2:].sum() for reply in replies).backward()
+    for ours, theirs in zip(module.parameters(), plain.parameters(), strict=True):
+        assert torch.allclose(ours.grad, theirs.grad, atol=1e-4)
 
 
 def test_a_groups_prompt_is_computed_once_and_a_later_turn_only_from_where_it_differs():
