@@ -56,7 +56,7 @@ def make_runner_group(config: AlgorithmConfig, remote: Runtime, in_evaluation: b
 
 
 def pool_config(config: AlgorithmConfig, in_evaluation: bool) -> PoolConfig:
-    pool: PoolConfig = _share_of(config, PoolConfig, resources=_runner_resources(config, in_evaluation))
+    pool: PoolConfig = share_of(config, PoolConfig, resources=_runner_resources(config, in_evaluation))
     return pool
 
 
@@ -134,10 +134,11 @@ def _runner_config(config: AlgorithmConfig, in_evaluation: bool) -> EnvRunnerCon
         from rl.offline.recording import Recording  # It imports pyarrow.
 
         callbacks.append(partial(Recording, Path(config.output).expanduser().absolute()))
-    return _share_of(config, EnvRunnerConfig, env=env, callbacks=callbacks, in_evaluation=in_evaluation)
+    return share_of(config, EnvRunnerConfig, env=env, callbacks=callbacks, in_evaluation=in_evaluation)
 
 
-def _share_of(config: AlgorithmConfig, part: Any, **others: Any) -> Any:
+def share_of(config: AlgorithmConfig, part: Any, **others: Any) -> Any:
+    """The dataclass `part`, with each field from `others` or else from the setting of its name."""
     return part(**{field.name: config[field.name] for field in fields(part) if field.name not in others}, **others)
 
 

@@ -1,10 +1,11 @@
 """From a `GRPOConfig` to the generators and the rollout loop."""
 
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rl.algorithms.assembly import share_of
 from rl.algorithms.grpo.config import GRPOConfig
 from rl.algorithms.grpo.placement import generator_resources
 from rl.llm.chat import Chat
@@ -27,13 +28,14 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
         raise ValueError("There is nothing to train on. Set environment(tasks=[rl.llm.Task(...)]).")
     if (config.evaluation_interval or config.evaluation_before_training) and not any(t.validation_rows for t in tasks):
         raise ValueError("Validation is asked for, but no task has rows for it. Give one Task(..., validation=...).")
-    settings = {**vars(config), "max_total_len": min(config.max_total_len, chat.context_length or config.max_total_len)}
-    own = {name.removeprefix("evaluation_"): value for name, value in settings.items() if "evaluation_" in name}
+    max_total_len = min(config.max_total_len, chat.context_length or config.max_total_len)
+    own = {name: config[f"evaluation_{name}"] for name in ("group_size", "concurrency", "temperature", "top_p")}
+    sampling = share_of(config, Sampling, held=False)
     runner_config = RunnerConfig(
-        limits=_share_of(settings, Limits),
-        batching=_share_of(settings | batching, Batching),
-        sampling=_share_of(settings, Sampling),
-        validation=_share_of(settings | {name: value for name, value in own.items() if value is not None}, Sampling),
+        limits=share_of(config, Limits, max_total_len=max_total_len),
+        batching=share_of(config, Batching, **batching),
+        sampling=sampling,
+        validation=replace(sampling, **{name: value for name, value in own.items() if value is not None}),
         validation_prompts=config.evaluation_duration,
         filters=make_filters(config.filters, chat.vocabulary, config.max_new_tokens),
         sample_timeout_s=config.sample_timeout_s,
@@ -63,7 +65,3 @@ def make_pool(config: GRPOConfig, remote: Runtime, chat: Chat, stale: bool, exit
         pool.append(make())
         exits.callback(pool[-1].close)
     return pool
-
-
-def _share_of(settings: dict[str, Any], part: Any) -> Any:
-    return part(**{field.name: settings[field.name] for field in fields(part) if field.name in settings})

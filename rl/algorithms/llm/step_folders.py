@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rl.core.rl_module.spec import Blueprint
-from rl.data.durable import sync
+from rl.data.durable import replace_file, sync
 from rl.llm.chat import Chat
 from rl.llm.engine import Weights
 from rl.llm.module import CausalLMModule
@@ -50,10 +50,7 @@ class StepFolders:
             if final.exists():  # Saved twice, or left by a run that was taken back to an earlier step.
                 final.rename(scratch / "old")
             (scratch / "new").rename(final)
-            (scratch / MARKER).write_text(str(step))
-            sync(scratch / MARKER)
-            (scratch / MARKER).replace(self.root / MARKER)
-            sync(self.root)
+            replace_file(self.root / MARKER, str(step).encode())
             earlier = [folder for number, folder in sorted(self._saved().items()) if number <= step]
             for folder in earlier[: -self._keep] if self._keep else ():
                 folder.rename(scratch / folder.name)
