@@ -1,7 +1,9 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+ROOT = Path(__file__).parent
 RLLIB = ["ray[rllib]>=2.50"]
 VIDEO = ["imageio[ffmpeg]>=2.31", "pygame-ce>=2.4"]
 LLM = [
@@ -35,13 +37,21 @@ DEV = [
 
 setup(
     name="rlcore",
-    version="0.1.0",
+    version=re.search(r'__version__ = "(.+)"', (ROOT / "rl/__init__.py").read_text(encoding="utf-8"))[1],
     description="Fast reinforcement learning with RLlib's shape, from a laptop to a Ray cluster",
-    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    license_files=["LICENSE"],
+    classifiers=[
+        "Operating System :: POSIX :: Linux",
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Typing :: Typed",
+    ],
     python_requires=">=3.11",
     packages=find_packages(include=["rl", "rl.*"]),
-    package_data={"rl": ["py.typed"]},
+    package_data={"": ["py.typed", "*.pyi"]},
     install_requires=[
         "cloudpickle>=2.2",
         "gymnasium>=1.1",

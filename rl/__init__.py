@@ -3,6 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+from rl.extras import missing_from
+
+__version__ = "0.1.0"
+
+# Type checkers read __init__.pyi, which python -m tools.public_api writes from these.
 _MODULES = {
     "rl.algorithms": ["Algorithm", "AlgorithmConfig"],
     "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
@@ -51,8 +56,10 @@ _MODULES = {
     "rl.weights": ["WeightStore"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-_SUBMODULES = ("algorithms", "compat", "connectors", "core", "env", "llm", "offline", "tune", "weights")
-__all__ = sorted(_HOMES)
+_SUBMODULES = ("algorithms", "arena", "compat", "connectors", "core", "llm", "offline", "tune", "weights")
+# Without their extra these are not listed, so that `help(rl)` and `from rl import *` work.
+_UNUSABLE = ("llm", *_MODULES["rl.algorithms.grpo"], *_MODULES["rl.algorithms.sft"]) if missing_from("llm") else ()
+__all__ = sorted(_HOMES.keys() - _UNUSABLE)
 
 
 def __getattr__(name: str) -> Any:
@@ -61,10 +68,10 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         from rl.errors import suggest
 
-        raise AttributeError(f"module 'rl' has no attribute {name!r}.{suggest(name, __all__)}")
+        raise AttributeError(f"module 'rl' has no attribute {name!r}.{suggest(name, _HOMES)}")
     globals()[name] = value = getattr(import_module(_HOMES[name]), name)
     return value
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_SUBMODULES]
+    return [*__all__, *(name for name in _SUBMODULES if name not in _UNUSABLE)]

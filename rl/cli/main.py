@@ -7,8 +7,10 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
+from rl import __version__
 from rl.cli.llm import arguments as llm
 from rl.compat import arguments as compat
+from rl.extras import MissingExtra, require_extra
 
 USAGE_ERROR, INTERRUPTED = 2, 130
 
@@ -17,11 +19,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     try:
         module = llm.module_for(args) or args.module
+        if module.startswith("rl.cli.llm."):
+            require_extra("llm", "Working with language models")
         return int(import_module(module if "." in module else f"rl.cli.{module}").run(args))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python's last flush fails too.
         return 1
-    except (ValueError, TypeError, OSError) as error:
+    except (ValueError, TypeError, OSError, MissingExtra) as error:
         if args.traceback:
             raise
         print(f"rl {args.command}: error: {getattr(error, 'cause', error)}", file=sys.stderr)
@@ -33,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rl", description="Train, evaluate and play reinforcement-learning policies.")
+    parser.add_argument("--version", action="version", version=f"rlcore {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, module: str = "", summary: str = "", seed: bool = True) -> Callable[..., object]:

@@ -14,10 +14,9 @@ from rl.algorithms.saving import open_algorithm, saved_config
 from rl.arena import play_against, play_episode
 from rl.cli.saved_env import evaluation_env
 from rl.env.open_spiel import OpenSpielEnv
+from rl.extras import missing_extra, require_extra
 from rl.ops.seeding import derive_seed
 from rl.policy import Policy, policy_in
-
-INSTALL_VIDEO = "Install the video extra: pip install '.[video]' in the project's folder."
 
 
 def run(args: argparse.Namespace) -> int:
@@ -47,6 +46,7 @@ def _watch(args: argparse.Namespace, config: AlgorithmConfig, policy: Policy) ->
     if video and not args.video and video.exists():
         raise ValueError(f"There is no screen, and {video} exists already. Name a file with --video.")
     if video:
+        require_extra("video", "Writing a video")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     try:
@@ -59,7 +59,7 @@ def _watch(args: argparse.Namespace, config: AlgorithmConfig, policy: Policy) ->
             if video:
                 _write_video(video, frames, env.metadata.get("render_fps", 30))
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        raise ValueError(f"Rendering needs another package ({error}). {INSTALL_VIDEO}") from error
+        raise missing_extra("video", "Rendering", error) from error
 
 
 def _write_video(path: Path, frames: list[Any], fps: float) -> None:

@@ -3,13 +3,13 @@
 import io
 import pickle
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from rl import compat
 from rl.compat.paths import is_rllibs
 from rl.compat.source import compat_name
+from rl.extras import require_extra
 
 MODULES = Path("learner_group", "learner", "rl_module")
 CONSTRUCTOR = "class_and_ctor_args.pkl"
@@ -25,8 +25,7 @@ class _Translating(pickle.Unpickler):
 
 class RLlibCheckpoint:
     def __init__(self, path: Path) -> None:
-        if not find_spec("tree") or not find_spec("ray.rllib"):
-            raise ValueError("Reading RLlib's checkpoints needs RLlib. Run: pip install 'rlcore[rllib]'")
+        require_extra("rllib", "Reading a checkpoint of RLlib's")
         found = [path, *sorted(path.glob("checkpoint_*"), reverse=True)]  # A trial's folder stands for its latest.
         self.folder = next((folder for folder in found if is_rllibs(folder)), path)
         if not is_rllibs(self.folder):

@@ -15,6 +15,7 @@ from rl.data import durable, tree
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 from rl.export.graph import NEXT_STATE, REWARD, STATE, PolicyGraph
+from rl.extras import require_extra
 from rl.policy import Policy
 
 OPSET = 18
@@ -27,11 +28,9 @@ _CURE = (
 
 def export_onnx(policy: Policy, path: str | os.PathLike[str]) -> dict[str, dict[str, str]]:
     """Write one greedy step of `policy` for any batch size, and return the file's `inputs` and `outputs`."""
-    try:
-        import onnx  # noqa: F401
-        import onnxruntime
-    except ImportError as error:
-        raise ValueError(f"Export needs {error.name}. Install the onnx extra: pip install '.[onnx]'.") from error
+    require_extra("onnx", "Export")
+    import onnxruntime
+
     path = Path(path).expanduser()
     if path.suffix.lower() != ".onnx":
         raise ValueError(f"{path} must end in .onnx.")

@@ -1,10 +1,10 @@
 """What LLM training is made of: tasks, text envs, generators and rollouts. It needs the `llm` extra."""
 
-from importlib.util import find_spec
+from rl.extras import require_extra
 
-if missing := [name for name in ("transformers", "peft", "pydantic") if not find_spec(name)]:
-    raise ModuleNotFoundError(f"LLM training needs {', '.join(missing)}. Install them: pip install 'rlcore[llm]'")
+require_extra("llm", "Working with language models")
 
+# ruff: noqa: E402
 from rl.llm.env import Step, TextEnv
 from rl.llm.filters import Filter
 from rl.llm.rollout import Rollout

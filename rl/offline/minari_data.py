@@ -9,6 +9,7 @@ import numpy as np
 
 from rl.data import tree
 from rl.errors import BadEnvData
+from rl.extras import require_extra
 from rl.offline.episode import Spaces
 from rl.offline.tables import Chunk, clear_errors
 
@@ -22,11 +23,10 @@ def is_minari(given: str) -> bool:
 
 def minari_parts(given: str) -> list[tuple[Callable[[int], Iterator[Chunk]], Callable[[], Any]]]:
     """Runs of episodes that can be read in any order: for each, its chunks and its spaces. Nothing is downloaded."""
-    try:
-        import minari
-        from minari.storage import get_dataset_path
-    except ImportError:
-        raise BadEnvData(f"{given} needs Minari. Run: pip install 'rlcore[minari]'") from None
+    require_extra("minari", f"Reading {given}")
+    import minari
+    from minari.storage import get_dataset_path
+
     name = given.removeprefix(PREFIX)
     folder = Path(given).expanduser() if name == given else get_dataset_path(name)
     if not (folder / METADATA).is_file():
