@@ -26,11 +26,15 @@ class Chat:
         self.end_ids = pretrained.end_ids(model, tokenizer)
         config = pretrained.load_config(model).get_text_config()
         self.vocabulary: int = config.vocab_size
-        self.context_length: int | None = getattr(config, "max_position_embeddings", None)
+        self._context_length: int | None = getattr(config, "max_position_embeddings", None)
         self._parse = tool_parser or parse_tool_calls
         self._knows_tools = "tools" in tokenizer.get_chat_template(tools=[{}])
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+
+    def longest(self, max_total_len: int) -> int:
+        """The most tokens in a conversation: that setting, or the model's context if it is shorter."""
+        return min(max_total_len, self._context_length or max_total_len)
 
     def render(self, messages: Sequence[Message], tools: Sequence[Any] = (), reply_follows: bool = True) -> str:
         messages = [self._for_template(message) for message in messages]

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rl.data.columns import DEFAULT_MODULE_ID
@@ -58,7 +58,7 @@ class ConversationRunner(TextSource):
         self._stream = TaskStream(tasks, derive_seed(config.seed, "tasks"))
         self._players = (
             Player(pools, chat, config.limits, config.sampling),
-            Player(pools, chat, config.limits, replace(config.validation, rollout_stale_ratio=0.0, held=True)),
+            Player(pools, chat, config.limits, config.validation),
         )
         self._collector = Collector(self._players[0], self._stream, config.filters, config.batching)
         self._loaded: tuple[Any, int] | None = None

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rl.algorithms.assembly import share_of
 from rl.algorithms.grpo import GRPOConfig
-from rl.algorithms.grpo.assembly import make_runner
+from rl.algorithms.grpo.assembly import make_runner, validation_sampling
 from rl.algorithms.llm.step_folders import StepFolders
 from rl.llm.conversation import Limits
-from rl.llm.player import Sampling
 from rl.llm.remote.chat_api import ChatAPI
 from rl.llm.remote.http import Http
 from rl.llm.runner import Validation
@@ -53,13 +53,10 @@ def _here(job: Job, model: str | None, rows: list[tuple[LoadedTask, list[Any]]])
 async def _behind(
     url: str, job: Job, model: str | None, rows: list[tuple[LoadedTask, list[Any]]]
 ) -> tuple[str, Validation]:
-    config, encode = job.config, job.encoder()
-    own = {name: config[f"evaluation_{name}"] for name in ("group_size", "concurrency", "temperature", "top_p")}
-    sampling = Sampling(top_k=config.top_k, **{name: config[name] if v is None else v for name, v in own.items()})
-    limits = Limits(**{name: config[name] for name in Limits.__dataclass_fields__})
+    config = job.config
     patience_s = job.orchestrator.server_timeout_s if "server_timeout_s" in job.orchestrator.model_fields_set else 30
     http = Http(url, job.server.api_key_env, config.sample_timeout_s, patience_s, "orchestrator.server_timeout_s")
-    api = ChatAPI(http, limits, sampling, encode)
+    api = ChatAPI(http, share_of(config, Limits), validation_sampling(config), job.encoder())
     try:
         name = model or await api.first_model()
         groups = await api.play_all(name, [(task, row) for task, own in rows for row in own], config.seed)

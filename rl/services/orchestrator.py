@@ -2,7 +2,6 @@
 
 import threading
 import time
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from rl.algorithms.grpo import GRPOConfig
 from rl.algorithms.grpo.assembly import make_runner
 from rl.algorithms.grpo.placement import generator_resources
+from rl.algorithms.grpo.validator import Validator
 from rl.algorithms.llm.report import Report
 from rl.algorithms.llm.step_folders import STATE, StepFolders
 from rl.data.checkpoint import Checkpoint
@@ -117,7 +117,7 @@ class _Follower:
     def __init__(self, config: GRPOConfig, runner: ConversationRunner, folder: SharedFolder, report: Report) -> None:
         self._config, self._runner, self._folder, self._report = config, runner, folder, report
         self.reporting, self._stopping = threading.Lock(), threading.Event()
-        self._validating: Future[Validation] | None = None
+        self._validator = Validator(runner, config.max_lag, self._report_validation)
         self._error: Exception | None = None
         latest = folder.versions()[-1]
         self._version = latest - 1
@@ -140,7 +140,7 @@ class _Follower:
         self._stopping.set()
         self._thread.join()  # Each of its waits has a deadline.
         self.raise_error()
-        self._finish_validation()
+        self._validator.finish()
 
     def close(self) -> None:
         self._stopping.set()
@@ -149,8 +149,7 @@ class _Follower:
     def _follow(self) -> None:
         try:
             while not self._stopping.wait(POLL_S):
-                if self._validating and self._validating.done():
-                    self._finish_validation()
+                self._validator.finish(wait=False)
                 if newer := [version for version in self._folder.versions() if version > self._version]:
                     self._load(next(filter(self._is_due, newer), newer[-1]))
         except Exception as error:
@@ -165,14 +164,9 @@ class _Follower:
     def _load(self, version: int, everywhere: bool = False) -> None:
         self._runner.load(self._folder.weights(version, self._config.blueprint()), version, everywhere)
         if self._is_due(version):
-            self._finish_validation()  # The generators hold one version at a time.
-            self._validating = self._runner.start_validation()
-            if self._config.max_lag == 0:
-                self._finish_validation()
+            self._validator.start()
         self._version = version
 
-    def _finish_validation(self) -> None:
-        if running := self._validating:
-            self._validating, validation = None, self._runner.wait(running, "validation")
-            with self.reporting:
-                self._report.validation(validation.metrics, validation.rollouts)
+    def _report_validation(self, validation: Validation, waited_s: float) -> None:
+        with self.reporting:
+            self._report.validation(validation.metrics, validation.rollouts)

@@ -30,7 +30,7 @@ def inference_app(job: Job, exits: ExitStack) -> tuple[FastAPI, str]:
         blueprint=config.blueprint(),
         folder=folder,
         settings=job.server,
-        max_total_len=min(config.max_total_len, chat.context_length or config.max_total_len),
+        max_total_len=chat.longest(config.max_total_len),
         has_own_parser=config.tool_parser is not None,
     )
     asyncio.run(inference.load(folder.versions()[-1] if folder else 0))

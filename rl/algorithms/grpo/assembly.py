@@ -1,7 +1,6 @@
 """From a `GRPOConfig` to the generators and the rollout loop."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,14 +27,11 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
         raise ValueError("There is nothing to train on. Set environment(tasks=[rl.llm.Task(...)]).")
     if (config.evaluation_interval or config.evaluation_before_training) and not any(t.validation_rows for t in tasks):
         raise ValueError("Validation is asked for, but no task has rows for it. Give one Task(..., validation=...).")
-    max_total_len = min(config.max_total_len, chat.context_length or config.max_total_len)
-    own = {name: config[f"evaluation_{name}"] for name in ("group_size", "concurrency", "temperature", "top_p")}
-    sampling = share_of(config, Sampling, held=False)
     runner_config = RunnerConfig(
-        limits=share_of(config, Limits, max_total_len=max_total_len),
+        limits=share_of(config, Limits, max_total_len=chat.longest(config.max_total_len)),
         batching=share_of(config, Batching, **batching),
-        sampling=sampling,
-        validation=replace(sampling, **{name: value for name, value in own.items() if value is not None}),
+        sampling=share_of(config, Sampling, held=False),
+        validation=validation_sampling(config),
         validation_prompts=config.evaluation_duration,
         filters=make_filters(config.filters, chat.vocabulary, config.max_new_tokens),
         sample_timeout_s=config.sample_timeout_s,
@@ -47,6 +43,13 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
         runner = ConversationRunner(chat, tasks, Pools(fresh, stale, config.stale_step, lockstep), runner_config)
         on_failure.pop_all()
     return runner
+
+
+def validation_sampling(config: GRPOConfig) -> Sampling:
+    """As training's but for the `evaluation_` settings, and on the fresh pool at the version that it holds."""
+    names = ("group_size", "concurrency", "temperature", "top_p")
+    own = {name: config[f"evaluation_{name}"] for name in names if config[f"evaluation_{name}"] is not None}
+    return share_of(config, Sampling, **own, rollout_stale_ratio=0.0, held=True)
 
 
 def make_pool(config: GRPOConfig, remote: Runtime, chat: Chat, stale: bool, exits: ExitStack) -> list[Generator]:

@@ -1,10 +1,11 @@
 """GRPO's step, and validation beside it."""
 
-from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from rl.algorithms.grpo.assembly import make_runner
 from rl.algorithms.grpo.config import GRPOConfig
+from rl.algorithms.grpo.validator import Validator
 from rl.algorithms.llm.algorithm import LLMAlgorithm
 from rl.llm.runner import ConversationRunner, Validation
 from rl.runtime import Runtime
@@ -15,17 +16,21 @@ class GRPO(LLMAlgorithm):
 
     config_class = GRPOConfig
     env_runner_group: ConversationRunner
-    _validating: Future[Validation] | None = None
     _validated: dict[str, Any] | None = None
 
     def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> ConversationRunner:
         """Validation shares the generators of training."""
         return self.env_runner_group if in_evaluation else make_runner(self.config, runtime)
 
+    def setup(self, config: Any) -> None:
+        on_start = partial(self._fire, "on_evaluate_start")
+        self._validator = Validator(self.env_runner_group, config.max_lag, self._take_validation, on_start)
+        super().setup(config)
+
     def training_step(self) -> None:
         self.env_runner_group.go_back_to(self.iteration)
         if self.iteration == 0 and self.config.evaluation_before_training:
-            self._start_validation()
+            self._validator.start()
         with self.metrics.log_time(("timers", "sample_s")):
             batches = self.env_runner_group.sample()
         self.learn(batches)
@@ -35,8 +40,8 @@ class GRPO(LLMAlgorithm):
     def evaluate(self) -> dict[str, Any]:
         """Play every task's validation rows with the present weights, and wait for the result."""
         self._require_running()
-        self._start_validation()
-        self._finish_validation()
+        self._validator.start()
+        self._validator.finish()
         assert self._validated is not None
         metrics, self._validated = self._validated, None
         return metrics
@@ -45,28 +50,17 @@ class GRPO(LLMAlgorithm):
         """A validation goes into the first result after its end, with the `version` that it was of."""
         self.report.samples(f"step {self.iteration}", self.env_runner_group.last_rollouts)
         if evaluates or (self.finished and self.config.evaluation_interval):
-            self._start_validation()
-        if self._validating and (self._validating.done() or self.finished):
-            self._finish_validation()
+            self._validator.start()
+        self._validator.finish(wait=self.finished)
         validated, self._validated = self._validated, None
         return {"evaluation": validated} if validated else {}
 
     def set_state(self, state: Any) -> None:
-        self._finish_validation()
+        self._validator.finish()
         super().set_state(state)
 
-    def _start_validation(self) -> None:
-        self._finish_validation()  # The generators hold one version at a time.
-        self._fire("on_evaluate_start")
-        self._validating = self.env_runner_group.start_validation()
-        if self.config.max_lag == 0:
-            self._finish_validation()
-
-    def _finish_validation(self) -> None:
-        if running := self._validating:
-            self._validating = None
-            with self.metrics.log_time(("timers", "validation_wait_s")):
-                validation = self.env_runner_group.wait(running, "validation")
-            self._validated = validation.metrics
-            self._fire("on_evaluate_end", evaluation_metrics=validation.metrics)
-            self.report.validation(validation.metrics, validation.rollouts)
+    def _take_validation(self, validation: Validation, waited_s: float) -> None:
+        self.metrics.log_value(("timers", "validation_wait_s"), waited_s, reduce="sum")
+        self._validated = validation.metrics
+        self._fire("on_evaluate_end", evaluation_metrics=validation.metrics)
+        self.report.validation(validation.metrics, validation.rollouts)
