@@ -14,6 +14,8 @@ from rl.env.multi_agent_env import MultiAgentEnv
 from rl.ops.ratings import wilson_interval
 from rl.policy import Policy
 
+__all__ = ["play_against"]
+
 OPENING_MOVES = 2  # Per player.
 
 

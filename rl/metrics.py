@@ -129,6 +129,7 @@ class MetricsLogger:
         return {p: asdict(series) for p, series in self._series.items() if not series.reduce.startswith("item")}
 
     def set_state(self, state: Mapping[tuple[str, ...], Any]) -> None:
+        """Replace every series by those that `get_state` gave."""
         self._series = {path: _Series(**{**s, "values": list(s["values"])}) for path, s in state.items()}
 
 

@@ -11,6 +11,8 @@ from rl.env.registry import is_known_everywhere, registered_envs, resolve
 from rl.runtime import Resources, ray_session
 from rl.runtime.ray_runtime import bundle, require_room
 
+__all__ = ["trainable"]
+
 _Config.register(AlgorithmConfig)  # Tuner takes as param_space only a dict or one of these.
 _KEPT_BY_TUNE = ("training_iteration", "time_this_iter_s", "time_total_s")
 

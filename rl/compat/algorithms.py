@@ -25,6 +25,8 @@ _OLD_SCHEDULES = {"lr_schedule": None, "entropy_coeff_schedule": None}
 
 
 class PPOConfig(AlgorithmConfig, ppo.PPOConfig):
+    """PPO's settings, with RLlib's defaults and spellings."""
+
     core_class = ppo.PPOConfig
     default_learner_class = learners.PPOTorchLearner
     default_module_class = DefaultPPOTorchRLModule
@@ -52,6 +54,8 @@ class PPOConfig(AlgorithmConfig, ppo.PPOConfig):
 
 
 class IMPALAConfig(AlgorithmConfig, impala.IMPALAConfig):
+    """IMPALA's settings, with RLlib's defaults and spellings."""
+
     core_class = impala.IMPALAConfig
     default_learner_class: ClassVar[Any] = learners.IMPALATorchLearner
     default_module_class = DefaultPPOTorchRLModule
@@ -71,6 +75,8 @@ class IMPALAConfig(AlgorithmConfig, impala.IMPALAConfig):
 
 
 class APPOConfig(IMPALAConfig, appo.APPOConfig):
+    """APPO's settings, with RLlib's defaults and spellings."""
+
     core_class = appo.APPOConfig
     default_learner_class = learners.APPOTorchLearner
     rllib_defaults = {
@@ -141,6 +147,8 @@ def _replay(capacity: int) -> dict[str, Any]:
 
 
 class DQNConfig(_OffPolicyConfig, dqn.DQNConfig):
+    """DQN's settings, with RLlib's defaults and spellings."""
+
     core_class = dqn.DQNConfig
     default_learner_class = learners.DQNTorchLearner
     default_module_class = DefaultDQNTorchRLModule
@@ -169,6 +177,8 @@ class DQNConfig(_OffPolicyConfig, dqn.DQNConfig):
 
 
 class SACConfig(_OffPolicyConfig, sac.SACConfig):
+    """SAC's settings, with RLlib's defaults and spellings."""
+
     core_class = sac.SACConfig
     default_learner_class = learners.SACTorchLearner
     default_module_class = DefaultSACTorchRLModule
@@ -205,11 +215,15 @@ class _OfflineConfig(AlgorithmConfig):
 
 
 class BCConfig(_OfflineConfig, bc.BCConfig):
+    """BC's settings, with RLlib's defaults and spellings."""
+
     core_class = bc.BCConfig
     default_learner_class = learners.BCTorchLearner
 
 
 class MARWILConfig(_OfflineConfig, marwil.MARWILConfig):
+    """MARWIL's settings, with RLlib's defaults and spellings."""
+
     core_class = marwil.MARWILConfig
     default_learner_class = learners.MARWILTorchLearner
     rllib_defaults = {
@@ -223,30 +237,44 @@ class MARWILConfig(_OfflineConfig, marwil.MARWILConfig):
 
 
 class PPO(Algorithm, ppo.PPO):
+    """`rl.PPO` with RLlib's methods."""
+
     default_config_class = PPOConfig
 
 
 class IMPALA(Algorithm, impala.IMPALA):
+    """`rl.IMPALA` with RLlib's methods."""
+
     default_config_class = IMPALAConfig
 
 
 class APPO(Algorithm, appo.APPO):
+    """`rl.APPO` with RLlib's methods."""
+
     default_config_class = APPOConfig
 
 
 class DQN(Algorithm, dqn.DQN):
+    """`rl.DQN` with RLlib's methods."""
+
     default_config_class = DQNConfig
 
 
 class SAC(Algorithm, sac.SAC):
+    """`rl.SAC` with RLlib's methods."""
+
     default_config_class = SACConfig
 
 
 class BC(Algorithm, bc.BC):
+    """`rl.BC` with RLlib's methods."""
+
     default_config_class = BCConfig
 
 
 class MARWIL(Algorithm, marwil.MARWIL):
+    """`rl.MARWIL` with RLlib's methods."""
+
     default_config_class = MARWILConfig
 
 

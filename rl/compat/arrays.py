@@ -14,22 +14,27 @@ from rl.ops.losses import explained_variance as explained_variance
 
 
 def batch(list_of_structs: Sequence[Any]) -> Any:
+    """Stack equal nests of values into one nest of arrays."""
     return tree.stack(list_of_structs)
 
 
 def unbatch(batches_struct: Any) -> list[Any]:
+    """The inverse of `batch`."""
     return list(tree.unstack(batches_struct))
 
 
 def flatten_space(space: spaces.Space) -> list[spaces.Space]:
+    """The spaces inside nested Dicts and Tuples."""
     return [leaf for _, leaf in leaf_spaces(space)]
 
 
 def convert_to_numpy(x: Any) -> Any:
+    """The same nest, with its tensors as arrays."""
     return list(map(convert_to_numpy, x)) if isinstance(x, list) else to_numpy(x)
 
 
 def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
+    """The same nest, with its arrays as tensors on `device`."""
     return (
         [convert_to_torch_tensor(item, device) for item in x] if isinstance(x, list) else to_torch(x, device or "cpu")
     )
@@ -43,10 +48,12 @@ def resize(img: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def softmax(x: Any, axis: int = -1) -> np.ndarray:
+    """Probabilities from logits, as an array."""
     return torch.as_tensor(x).softmax(axis).numpy()
 
 
 def sigmoid(x: Any) -> np.ndarray:
+    """1 / (1 + exp(-x)), as an array."""
     return torch.as_tensor(x).sigmoid().numpy()
 
 

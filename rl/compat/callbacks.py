@@ -22,6 +22,8 @@ class RLlibCallback(core.Callbacks):
 
 
 class DefaultCallbacks(RLlibCallback):
+    """The old name of `RLlibCallback`."""
+
     def __init_subclass__(cls) -> None:
         translated("DefaultCallbacks", "RLlibCallback")
 
@@ -30,6 +32,7 @@ HOOKS = [name for name in dir(RLlibCallback) if name.startswith("on_")]
 
 
 def make_multi_callbacks(classes: Sequence[Any]) -> list[Any]:
+    """The classes as a list, which `callbacks()` takes."""
     return list(classes)
 
 

@@ -61,6 +61,8 @@ class ConnectorV2:
 
 
 class SingleAgentObservationPreprocessor(ConnectorV2):
+    """Override `preprocess` to change an agent's latest observation."""
+
     def preprocess(self, observation: Any, episode: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define preprocess().")
 
@@ -71,6 +73,8 @@ class SingleAgentObservationPreprocessor(ConnectorV2):
 
 
 class MultiAgentObservationPreprocessor(ConnectorV2):
+    """Override `preprocess` to change the latest observations, by agent."""
+
     def preprocess(self, observations: dict[Any, Any], episode: Any) -> dict[Any, Any]:
         raise NotImplementedError(f"{type(self).__name__} must define preprocess().")
 
@@ -119,6 +123,8 @@ class MeanStdFilter(core.MeanStdFilter):
 
 
 class PrevActionsPrevRewards(core.PrevActionsPrevRewards):
+    """`rl.PrevActionsPrevRewards` with RLlib's arguments."""
+
     ORIG_OBS_KEY, PREV_ACTIONS_KEY, PREV_REWARDS_KEY = "_orig_obs", "prev_n_actions", "prev_n_rewards"
 
     def __init__(self, *spaces: Any, n_prev_actions: int = 1, n_prev_rewards: int = 1, **others: Any) -> None:
@@ -139,6 +145,8 @@ class PrevActionsPrevRewards(core.PrevActionsPrevRewards):
 
 
 class FrameStackingEnvToModule(core.FrameStacking):
+    """`rl.FrameStacking` with RLlib's arguments."""
+
     def __init__(self, *spaces: Any, num_frames: int = 1, **others: Any) -> None:
         super().__init__(num_frames)
 

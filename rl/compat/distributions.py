@@ -29,6 +29,8 @@ class _RLlibDistribution(Distribution):
 
 
 class TorchDeterministic(_RLlibDistribution):
+    """Always `loc`."""
+
     def __init__(self, loc: Any) -> None:
         self.loc = loc
 
@@ -69,6 +71,8 @@ class TorchDistribution(_RLlibDistribution):
 
 
 class TorchCategorical(TorchDistribution):
+    """One choice, from logits or probabilities."""
+
     def __init__(self, logits: Any = None, probs: Any = None) -> None:
         self.logits, self.probs = logits, probs
         super().__init__(logits=logits, probs=probs)
@@ -85,6 +89,8 @@ class TorchCategorical(TorchDistribution):
 
 
 class TorchDiagGaussian(TorchDistribution):
+    """Independent normal distributions."""
+
     def __init__(self, loc: Any, scale: Any) -> None:
         self.loc = loc
         super().__init__(loc=loc, scale=scale)
@@ -154,6 +160,8 @@ class TorchMultiDistribution(_RLlibDistribution):
 
 
 class TorchMultiCategorical(TorchMultiDistribution):
+    """Independent choices, for MultiDiscrete actions."""
+
     @classmethod
     def from_logits(cls, logits: Tensor, input_lens: Sequence[int], **kwargs: Any) -> Any:  # type: ignore[override]
         return cls([TorchCategorical(piece) for piece in logits.split(list(map(int, input_lens)), -1)])

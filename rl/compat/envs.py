@@ -18,6 +18,8 @@ class EnvError(Exception):
 
 
 class EnvContext(registry.EnvContext):
+    """An env's config, with the attributes that RLlib gives it."""
+
     def __init__(
         self,
         env_config: Mapping[str, Any] | None = None,
@@ -57,6 +59,8 @@ _GymEnv: Any = gym.Env  # As in RLlib, though the types of its methods differ.
 
 
 class MultiAgentEnv(core.MultiAgentEnv, _GymEnv):
+    """`rl.MultiAgentEnv` as a Gymnasium env, with RLlib's attributes."""
+
     def __init__(self) -> None:
         self._agent_ids: Any = getattr(self, "_agent_ids", set())
         if not self.agents:
@@ -146,6 +150,8 @@ class _WithSpacesByAgent(MultiAgentEnv):
 
 
 def make_multi_agent(env_name_or_creator: Any) -> type[MultiAgentEnv]:
+    """A class that plays `env_config["num_agents"]` independent copies of a single-agent env."""
+
     def make(config: Mapping[str, Any]) -> Any:
         is_name = isinstance(env_name_or_creator, str)
         return create(env_name_or_creator, EnvContext({} if is_name else config))
@@ -159,12 +165,16 @@ def make_multi_agent(env_name_or_creator: Any) -> type[MultiAgentEnv]:
 
 
 class PettingZooEnv(pettingzoo.PettingZooEnv, _WithSpacesByAgent):
+    """An env of PettingZoo's turn-based API, with its spaces by agent."""
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._declare(self.possible_agents)
 
 
 class ParallelPettingZooEnv(pettingzoo.ParallelPettingZooEnv, _WithSpacesByAgent):
+    """An env of PettingZoo's parallel API, with its spaces by agent."""
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._declare(self.possible_agents)

@@ -60,6 +60,7 @@ def add_rllib_example_script_args(
     default_iters: int = 200,
     default_timesteps: int = 100_000,
 ) -> argparse.ArgumentParser:
+    """A parser with the flags that RLlib's example scripts share."""
     parser = parser or argparse.ArgumentParser()
     limits = {"stop_reward": float(default_reward), "stop_iters": default_iters, "stop_timesteps": default_timesteps}
     options: dict[str, Any] = {name: {"type": kind} for name, kind in (_SETTINGS | _OPTIONAL).items()}
@@ -73,6 +74,7 @@ def add_rllib_example_script_args(
 
 
 def should_stop(stop: Mapping[str, Any], results: Mapping[str, Any], keep_ray_up: bool = False) -> bool:
+    """Whether `results` have reached any limit in `stop`. It prints which."""
     reached = [key for key, limit in stop.items() if _figure(results, key) >= limit]
     if reached:
         print(f"Stopping: {reached[0]} has reached {stop[reached[0]]}.")

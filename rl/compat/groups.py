@@ -84,6 +84,8 @@ class EnvRunnerGroup(_Group, env_runner_group.EnvRunnerGroup):
 
 
 class LearnerGroup(_Group, learner.LearnerGroup):
+    """`rl.LearnerGroup` with RLlib's methods."""
+
     @property
     def is_local(self) -> bool:
         return not self._config.num_learners

@@ -36,6 +36,8 @@ def get_activation_fn(name: Any = None, framework: str = "torch") -> Any:
 
 
 def normc_initializer(std: float = 1.0) -> Callable[[Tensor], None]:
+    """A function that fills a matrix with random rows of length `std`."""
+
     def initializer(tensor: Tensor) -> None:
         with torch.no_grad():
             tensor.copy_(std * nn.functional.normalize(torch.randn_like(tensor), dim=1))
@@ -52,6 +54,7 @@ def same_padding(in_size: Any, filter_size: Any, stride_size: Any) -> tuple[tupl
 
 
 def valid_padding(in_size: Any, filter_size: Any, stride_size: Any) -> tuple[int, ...]:
+    """The output size of a convolution without padding."""
     return tuple(((np.array(in_size) - filter_size) // np.array(stride_size, int) + 1).tolist())
 
 

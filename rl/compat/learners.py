@@ -180,10 +180,12 @@ def _install(gradients: Gradients) -> None:
 
 
 class TorchLearner(Learner):
-    pass
+    """The same as `Learner`, since torch is the only framework."""
 
 
 class PPOTorchLearner(TorchLearner, ppo.PPOLearner):
+    """`rl.PPOLearner` with RLlib's hooks."""
+
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         """RLlib computes the values on the training batch itself, so what `compute_values` writes into it stays."""
         module = self.module[module_id]
@@ -199,19 +201,19 @@ class PPOTorchLearner(TorchLearner, ppo.PPOLearner):
 
 
 class IMPALATorchLearner(TorchLearner, impala.IMPALALearner):
-    pass
+    """`rl.IMPALALearner` with RLlib's hooks."""
 
 
 class APPOTorchLearner(TorchLearner, appo.APPOLearner):
-    pass
+    """`rl.APPOLearner` with RLlib's hooks."""
 
 
 class DQNTorchLearner(TorchLearner, dqn.DQNLearner):
-    pass
+    """`rl.DQNLearner` with RLlib's hooks."""
 
 
 class SACTorchLearner(TorchLearner, sac.SACLearner):
-    pass
+    """`rl.SACLearner` with RLlib's hooks."""
 
 
 class BCTorchLearner(TorchLearner, bc.BCLearner):
@@ -219,4 +221,4 @@ class BCTorchLearner(TorchLearner, bc.BCLearner):
 
 
 class MARWILTorchLearner(TorchLearner, marwil.MARWILLearner):
-    pass
+    """`rl.MARWILLearner` with RLlib's hooks."""

@@ -101,7 +101,7 @@ class RLModule(core.RLModule, metaclass=_PassingRLlibsKeywords):
 
 
 class TorchRLModule(RLModule):
-    pass
+    """The same as `RLModule`, since torch is the only framework."""
 
 
 class MultiRLModule(dict[str, Any]):
@@ -152,4 +152,5 @@ class TargetNetworkAPI:
 
 
 def make_target_network(main_net: nn.Module) -> nn.Module:
+    """A copy that takes no gradients."""
     return copy.deepcopy(main_net).requires_grad_(False)

@@ -7,6 +7,7 @@ from rl.compat.refusals import TORCH, refuse
 
 
 def _marker(*args: Any, **options: Any) -> Any:
+    """A decorator that changes nothing, with or without arguments."""
     return args[0] if args else _marker
 
 
@@ -15,18 +16,22 @@ OverrideToImplementCustomLogic = OverrideToImplementCustomLogic_CallToSuperRecom
 
 
 def override(parent_cls: Any) -> Any:
+    """A decorator that changes and checks nothing."""
     return _marker
 
 
 def try_import_torch(error: bool = False) -> tuple[Any, Any]:
+    """`torch` and `torch.nn`."""
     return import_module("torch"), import_module("torch.nn")
 
 
 def try_import_pyspiel(error: bool = False) -> Any:
+    """The `pyspiel` module, which is always installed here."""
     return import_module("pyspiel")
 
 
 def try_import_open_spiel(error: bool = False) -> Any:
+    """The `open_spiel` package, which is always installed here."""
     return import_module("open_spiel")
 
 

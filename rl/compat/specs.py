@@ -97,6 +97,8 @@ class RLModuleSpec(core.RLModuleSpec):
 
 
 class SingleAgentRLModuleSpec(RLModuleSpec):
+    """The old name of `RLModuleSpec`."""
+
     def __init__(self, *args: Any, model_config_dict: Any = None, **kwargs: Any) -> None:
         translated("SingleAgentRLModuleSpec", "RLModuleSpec")
         super().__init__(*args, **{"model_config": model_config_dict, **kwargs})

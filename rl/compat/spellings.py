@@ -171,7 +171,7 @@ _NO_EFFECT = {
 }
 NO_EFFECT = {name: reason for reason, names in _NO_EFFECT.items() for name in names.split()}
 
-NotProvided: Any = type("NotProvided", (), {})
+NotProvided: Any = type("NotProvided", (), {"__doc__": "A setting that is given this value is left as it is."})
 _said: set[str] = set()
 _LIBRARY = str(Path(__file__).parent.parent / "_")[:-1]
 

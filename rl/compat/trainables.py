@@ -34,6 +34,7 @@ def as_trainable(trainable: Any) -> Any:
 
 
 def get_trainable_cls(trainable_name: str) -> Any:
+    """Our trainable for an algorithm's name, or else what Tune has registered under it."""
     if trainable_name in ALGORITHM_NAMES:
         return as_trainable(trainable_name)
     from ray.tune import registry

@@ -29,6 +29,7 @@ class _Running(Connector):
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
 
     def moments(self) -> Moments:
+        """The count, the mean and the variance so far."""
         return Moments(self.count.item(), self.mean.cpu().numpy(), self.variance.cpu().numpy())
 
     def merge_statistics(self, statistics: Moments) -> None:

@@ -56,24 +56,31 @@ class SingleAgentEpisode:
 
     @property
     def is_done(self) -> bool:
+        """Whether it has terminated or been truncated."""
         return self.is_terminated or self.is_truncated
 
     def module_for(self, agent_id: Hashable = None) -> str | None:
+        """The id of the module that plays it."""
         return self.module_id
 
     def get_return(self) -> float:
+        """The sum of its rewards so far."""
         return sum(self.rewards)
 
     def get_observations(self, indices: Indices = None) -> Any:
+        """As the env gave them. There is one more than there are actions."""
         return _select(self.observations, indices)
 
     def get_actions(self, indices: Indices = None) -> Any:
+        """As the env took them."""
         return _select(self.actions, indices)
 
     def get_rewards(self, indices: Indices = None) -> Any:
+        """One per action, before any connector scales it."""
         return _select(self.rewards, indices)
 
     def get_infos(self, indices: Indices = None) -> Any:
+        """One per observation."""
         return _select(self.infos, indices)
 
 
@@ -115,10 +122,12 @@ class MultiAgentEpisode:
 
     @property
     def is_done(self) -> bool:
+        """Whether it has ended for all agents."""
         return self.is_terminated or self.is_truncated
 
     @property
     def agent_ids(self) -> set[Any]:
+        """The agents that have been given a module or a reward so far."""
         return {*self.modules, *self.returns}
 
     def module_for(self, agent_id: Hashable) -> str:
@@ -158,9 +167,11 @@ class MultiAgentEpisode:
         return sum(self.returns.values())
 
     def get_observations(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
+        """By agent, as the env gave them. `agent_ids` is one agent, or a list or set of them."""
         return self._get("observations", indices, agent_ids)
 
     def get_actions(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
+        """By agent, as the env took them."""
         return self._get("actions", indices, agent_ids)
 
     def get_rewards(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
@@ -168,6 +179,7 @@ class MultiAgentEpisode:
         return self._get("rewards", indices, agent_ids)
 
     def get_infos(self, indices: Indices = None, agent_ids: Any = None) -> dict[Any, Any]:
+        """By agent: one per observation, and any that came without one."""
         return self._get("infos", indices, agent_ids)
 
     def _get(self, field: str, indices: Indices, agent_ids: Any) -> dict[Any, Any]:

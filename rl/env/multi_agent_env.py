@@ -51,6 +51,7 @@ class MultiAgentEnv:
 
     @property
     def np_random(self) -> np.random.Generator:
+        """The generator that `reset(seed=...)` seeds, and that a checkpoint keeps."""
         if self._np_random is None:
             self._np_random = np.random.default_rng()
         return self._np_random
@@ -61,6 +62,7 @@ class MultiAgentEnv:
 
     @property
     def unwrapped(self) -> "MultiAgentEnv":
+        """The env itself, for code that is written for Gymnasium's."""
         return self
 
     def agent_ids(self) -> list[AgentID]:
@@ -68,9 +70,11 @@ class MultiAgentEnv:
         return list(self.possible_agents or self.observation_spaces or self.agents)
 
     def get_observation_space(self, agent_id: AgentID) -> gym.Space:
+        """That agent's own space, or else the shared one."""
         return self._space("observation", agent_id)
 
     def get_action_space(self, agent_id: AgentID) -> gym.Space:
+        """That agent's own space, or else the shared one."""
         return self._space("action", agent_id)
 
     def _space(self, kind: str, agent_id: Any) -> gym.Space:

@@ -100,6 +100,7 @@ class OpenSpielEnv(MultiAgentEnv):
         return {"moves": self.position.history(), "paid": self._paid}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Go back to a position that `get_state` gave."""
         self.position, self._paid, moves = self.game.new_initial_state(), state["paid"], iter(state["moves"])
         for move in moves:
             if self.position.is_simultaneous_node():
@@ -111,6 +112,7 @@ class OpenSpielEnv(MultiAgentEnv):
         self._advance()
 
     def render(self) -> str:
+        """The whole position as text, with anything that is hidden from a player."""
         return str(self.position)
 
     def describe_for(self, player: int) -> str:

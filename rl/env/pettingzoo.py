@@ -17,6 +17,7 @@ class _Adapter(MultiAgentEnv):
         return self.env.state()
 
     def render(self) -> Any:
+        """What the PettingZoo env draws."""
         return self.env.render()
 
     def close(self) -> None:

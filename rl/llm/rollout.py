@@ -62,10 +62,12 @@ class Rollout:
 
     @property
     def failed(self) -> bool:
+        """Whether its env, a tool or a reward function failed. It is then never trained on."""
         return self.status == "failed"
 
     @property
     def num_sampled(self) -> int:
+        """The number of tokens that the model sampled."""
         return sum(sum(sequence.mask) for sequence in self.sequences)
 
     def sampled(self) -> tuple[np.ndarray, np.ndarray]:

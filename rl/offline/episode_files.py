@@ -47,6 +47,7 @@ class EpisodeWriter:
         self._bytes, self._since = 0, time.monotonic()
 
     def add(self, episode: Episode) -> None:
+        """Gather a finished episode. A file is written when enough have gathered, and at `close`."""
         rows = {len(leaf) + 1 for _, leaf in tree.leaves((episode.actions, episode.rewards))}
         if not len(episode) or rows | {len(leaf) for _, leaf in tree.leaves(episode.obs)} != {len(episode) + 1}:
             raise ValueError("An episode needs at least one action, a reward for each, and one more observation.")

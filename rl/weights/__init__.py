@@ -1,7 +1,7 @@
 """Versioned weights: published by one process, loaded in place by others."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rl.weights.handle import WeightsHandle
 from rl.weights.memory import MemoryTransport
@@ -9,10 +9,18 @@ from rl.weights.packing import Packed, pack
 from rl.weights.store import WeightStore
 from rl.weights.transport import MissingWeights, Transport
 
+if TYPE_CHECKING:
+    from rl.weights.broadcast import BroadcastTransport
+    from rl.weights.folder import FolderTransport
+    from rl.weights.ray_transport import RayTransport
+
 __all__ = [
+    "BroadcastTransport",
+    "FolderTransport",
     "MemoryTransport",
     "MissingWeights",
     "Packed",
+    "RayTransport",
     "Transport",
     "WeightStore",
     "WeightsHandle",
