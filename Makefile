@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests run on two processes, one thread each, where nothing can leave the machine.
-PYTEST := OMP_NUM_THREADS=1 tools/loopback $(BIN)/pytest -n 2 --dist loadgroup
+# They start many more, which should not each compile our code again. tests/conftest.py orders the groups.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= tools/loopback $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo install lint test test-all
+.PHONY: demo install lint test test-large test-all
 
 demo: install
 	$(BIN)/rl train CartPole-v1 --stop-return 450 --stop-steps 200000
@@ -23,6 +24,9 @@ lint: install
 
 test: install
 	$(PYTEST)
+
+test-large: install
+	$(PYTEST) -m large
 
 test-all: install
 	$(PYTEST) -m ''

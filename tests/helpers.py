@@ -1,8 +1,5 @@
 """Small envs, configs and comparisons that several test files use."""
 
-import subprocess
-import sys
-
 import gymnasium as gym
 import numpy as np
 import torch
@@ -175,9 +172,3 @@ def sharpen(algo):
             module[name] = torch.randn(module[name].shape, generator=generator) * 0.5
     algo.set_weights(weights)
     return algo
-
-
-def in_new_process(code):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout

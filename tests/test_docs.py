@@ -13,6 +13,7 @@ import pytest
 import rl
 from rl.cli.main import main
 from tests.helpers import ALGORITHMS, small
+from tests.processes import run_forked
 from tools import settings_page
 
 ROOT = Path(__file__).parent.parent
@@ -39,7 +40,7 @@ def pages_with(language):
 @pages_with("python")
 def test_snippets_run(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
-    assert subprocess.run([sys.executable, "page.py"], cwd=tmp_path, timeout=280).returncode == 0
+    run_forked("page.py", cwd=tmp_path)
 
 
 @pages_with("sh")
@@ -66,14 +67,12 @@ def test_commands_run(page, tmp_path, monkeypatch):
             assert main(args) == 0, line
         else:
             assert args[0] == "-m" and program == "python", line
-            assert subprocess.run([sys.executable, *args, "--help"], cwd=ROOT, timeout=60).returncode == 0, line
+            run_forked(*args, "--help", cwd=ROOT)
 
 
 def test_a_benchmark_runs():
-    command = [sys.executable, "-m", "benchmarks", "wide", "--no-peers", "--rounds=1", "--seconds=0"]
-    name, side, rate, _, steps = (
-        subprocess.check_output(command, cwd=ROOT, text=True, timeout=120).splitlines()[-1].split()
-    )
+    printed = run_forked("-m", "benchmarks", "wide", "--no-peers", "--rounds=1", "--seconds=0", cwd=ROOT)
+    name, side, rate, _, steps = printed.splitlines()[-1].split()
     assert (name, side, steps) == ("wide", "rl", "16,384") and int(rate.replace(",", "")) > 0
 
 

@@ -3,10 +3,11 @@
 import ast
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from tests.processes import run_forked
 
 ROOT = Path(__file__).parent.parent
 SECONDS = {"small": 120, "medium": 300, "large": 900}
@@ -33,10 +34,7 @@ def case(entry):
 
 @pytest.mark.parametrize("entry", list(map(case, ENTRIES)))
 def test_example(entry, tmp_path):
-    command = [sys.executable, ROOT / entry["main"], *entry["args"]]
-    assert (
-        subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, timeout=SECONDS[entry["size"]]).returncode == 0
-    )
+    run_forked(ROOT / entry["main"], *entry["args"], cwd=tmp_path, timeout=SECONDS[entry["size"]])
 
 
 @pytest.mark.skipif(not shutil.which("bazel"), reason="Bazel is not installed; Debian has it as bazel-bootstrap.")

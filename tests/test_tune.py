@@ -2,17 +2,18 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 from ray import tune
 from ray.tune.search.variant_generator import generate_variants
 
 import rl
 from tests.helpers import Counter, small
+from tests.processes import kill_tree, run_forked
 
 SWEEP = """
 import json, os, sys, time
@@ -50,21 +51,24 @@ with rl.Algorithm.from_checkpoint(path, trust=True, num_env_runners=0) as best:
 def test_a_killed_sweep_goes_on_from_its_checkpoint_and_ranks_by_a_nested_key(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0.1")
     monkeypatch.setenv("TUNE_RESULT_BUFFER_LENGTH", "0")
-    command, log = [sys.executable, "-c", SWEEP, str(tmp_path)], tmp_path / "iterations"
-    first, deadline = psutil.Popen(command), time.monotonic() + 120
-    try:
-        while not (log.exists() and "5" in log.read_text()):
-            assert first.poll() is None and time.monotonic() < deadline, "The sweep never reached iteration 5."
-            time.sleep(0.2)
-        time.sleep(2)  # Tune writes its own state in the background.
-    finally:
-        for process in [first, *first.children(recursive=True)] if first.poll() is None else []:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+    log, deadline = tmp_path / "iterations", time.monotonic() + 200
+
+    def is_ready():
+        """The trial waits in its fifth iteration, and Tune has written down its fourth in the background."""
+        with contextlib.suppress(FileNotFoundError):
+            states = "".join(path.read_text() for path in tmp_path.glob("sweep/experiment_state-*.json"))
+            return "5" in log.read_text() and re.search(r'training_iteration\\*": 4', states)
+
+    with subprocess.Popen([sys.executable, "-c", SWEEP, tmp_path]) as first:
+        try:
+            while not is_ready():
+                assert first.poll() is None and time.monotonic() < deadline, "The sweep never reached iteration 5."
+                time.sleep(0.2)
+        finally:
+            kill_tree(first.pid)
     (tmp_path / "go").touch()
-    done = subprocess.run([*command, "resume"], capture_output=True, text=True, timeout=150)
-    assert done.returncode == 0, done.stderr[-4000:]
-    assert json.loads(done.stdout.splitlines()[-1]) == [7, ["rl.algorithms.ppo.ppo", False], 3]
+    printed = run_forked("-c", SWEEP, tmp_path, "resume")
+    assert json.loads(printed.splitlines()[-1]) == [7, ["rl.algorithms.ppo.ppo", False], 3]
     iterations = log.read_text().split()
     assert iterations[:5] == list("12345") and iterations[5] in "45" and iterations[-1] == "7"
 

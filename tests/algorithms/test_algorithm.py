@@ -11,13 +11,13 @@ from tests.helpers import (
     ALGORITHMS,
     MODULE,
     Counter,
-    in_new_process,
     on_runners,
     random_batch,
     same,
     small,
     two_poles,
 )
+from tests.processes import run_fresh
 
 RATE = "default_optimizer_learning_rate"
 
@@ -83,7 +83,7 @@ for seed in (0, 1):
         print(hashlib.sha1(b"".join(weights)).hexdigest())
 assert not {"ray", "pyspiel", "transformers"} & set(sys.modules)
 """
-    first, second = in_new_process(code), in_new_process(code)
+    first, second = run_fresh("-c", code), run_fresh("-c", code)
     assert first == second and len(set(first.split())) == 2
 
 
@@ -142,4 +142,4 @@ print(rl.load_policy({algo.save(tmp_path)!r}).act([1.0]))
 assert not {{"ray", "tests.helpers"}} & set(sys.modules)
 print(rl.Algorithm.from_checkpoint({str(tmp_path)!r}, trust=True).train()["training_iteration"])
 """
-    assert in_new_process(code).split() == [str(expected), "2"]
+    assert run_fresh("-c", code).split() == [str(expected), "2"]

@@ -1,7 +1,6 @@
 """What holds for every algorithm, however it is run: several modules, a filter, schedulers and checkpoints."""
 
 import json
-import os
 from functools import partial
 
 import gymnasium as gym
@@ -24,16 +23,6 @@ ALWAYS_ON_RAY = {"SAC", "MARWIL"}
 def episodes(tmp_path_factory):
     rl.register_env("two poles", rl.make_multi_agent("CartPole-v1"))
     return str(record(small("two poles", **SHARED), tmp_path_factory.mktemp("episodes")))
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    from rl.runtime import ray_session
-
-    with pytest.warns(UserWarning, match="will share cores"):
-        ray_session.connect(os.cpu_count() + 6)
-    yield
-    ray_session.disconnect()
 
 
 def in_process(config, folder):
@@ -71,16 +60,13 @@ def by_command(config, folder):
 def cases():
     for way in in_process, by_command, on_ray, in_tune:
         for algo in ALGORITHMS + OFF_POLICY + OFFLINE:
-            is_quick = way in (in_process, by_command) or (way is on_ray and algo in ALWAYS_ON_RAY)
-            marks = [pytest.mark.xdist_group("ray"), *([] if is_quick else [pytest.mark.large])]
+            marks = [] if way in (in_process, by_command) else [pytest.mark.ray]
+            marks += [pytest.mark.large] if marks and not (way is on_ray and algo in ALWAYS_ON_RAY) else []
             yield pytest.param(algo, way, marks=marks)
 
 
-@pytest.mark.filterwarnings("ignore:This run asks")
 @pytest.mark.parametrize(("algo", "way"), list(cases()))
-def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo, way, episodes, tmp_path, request):
-    if way in (on_ray, in_tune):
-        request.getfixturevalue("cluster")
+def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo, way, episodes, tmp_path):
     config = small("two poles", algo, lr_schedulers=partial(ExponentialLR, gamma=0.5), **SHARED)
     if algo in OFFLINE:
         config.offline_data(input_=episodes).training(train_batch_size_per_learner=512)  # It has both modules' rows.
@@ -103,9 +89,8 @@ def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo,
 
 
 @pytest.mark.large
-@pytest.mark.xdist_group("ray")
-@pytest.mark.filterwarnings("ignore:This run asks")
-def test_two_learners_with_a_replay_compute_what_one_does_with_their_joint_batch(cluster):
+@pytest.mark.ray
+def test_two_learners_with_a_replay_compute_what_one_does_with_their_joint_batch():
     spaces = {MODULE: (box(4), gym.spaces.Box(-1, 1, ()))}
     config = small(None, "SAC", replay_buffer_config={"alpha": 1}, training_intensity=8, n_step=2)
     with (

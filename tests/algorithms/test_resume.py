@@ -17,7 +17,8 @@ from rl.algorithms.run_log import jsonable
 from rl.env import snapshot
 from rl.metrics import flatten
 from tests.core.rl_module.test_modules import Noisy
-from tests.helpers import MODULE, Counter, box, in_new_process, on_runners, same, small, two_poles
+from tests.helpers import MODULE, Counter, box, on_runners, same, small, two_poles
+from tests.processes import run_forked
 
 LSTM = {"fcnet_hiddens": [8], "use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 5}
 FILTERS = [rl.MeanStdFilter(), rl.PrevActionsPrevRewards(), rl.FrameStacking(2), rl.RewardScaling()]
@@ -152,7 +153,7 @@ def resumed(folder):
             for _ in range(3):
                 algo.train()
                 algo.save(folder / case / str(algo.iteration))
-    return json.loads(in_new_process(f"from {__name__} import resume_all; resume_all({str(folder)!r})"))
+    return json.loads(run_forked("-c", f"from {__name__} import resume_all; resume_all({str(folder)!r})"))
 
 
 @pytest.mark.parametrize("case", CASES)

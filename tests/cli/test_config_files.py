@@ -15,7 +15,8 @@ from rl.cli.main import main
 from rl.data import names
 from rl.data.documents import read_document, to_yaml, with_overrides
 from tests.damage import damaged_bytes, damaged_json
-from tests.helpers import in_new_process, same
+from tests.helpers import same
+from tests.processes import run_fresh
 
 DOCUMENT = {
     "algo": "appo",
@@ -184,7 +185,7 @@ stop: {iterations: 2}
 """)
     first, second = tmp_path / "first", tmp_path / "second"
     assert main(["train", str(tmp_path / "run.yaml"), "--out", str(first), "--set", "lr=0.01"]) == 0
-    in_new_process(f"""
+    script = f"""
 import sys
 from rl.cli.main import main, make_parser
 from rl.data.documents import read_document
@@ -193,7 +194,8 @@ assert "torch" not in sys.modules
 assert main(["eval", {str(first)!r}]) == 2 and "beside" not in sys.modules
 assert main(["eval", {str(first)!r}, "--trust", "--episodes", "2"]) == 0
 assert main(["train", {str(first / "resolved.yaml")!r}, "--out", {str(second)!r}]) == 0
-""")
+"""
+    run_fresh("-c", script)
     result = json.loads((second / "result.jsonl").read_text().splitlines()[-1])
     assert result["marked"] and result["learners"]["b"]["default_optimizer_learning_rate"] == pytest.approx(1e-4)
     assert same(*(rl.load_policy(run, "b").module.get_state() for run in (first, second)))

@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 from contextlib import closing
 
 import numpy as np
@@ -17,10 +15,11 @@ from rl.cli.curves import read_groups
 from rl.cli.plot import draw
 from rl.data.documents import read_document, to_yaml
 from tests.cli.test_commands import QUICK, results, run
+from tests.processes import run_forked
 
 
 def test_kills_at_random_moments_lose_and_double_nothing():
-    printed = subprocess.check_output([sys.executable, "-m", "benchmarks.kills", "--kills=10"], text=True, timeout=250)
+    printed = run_forked("-m", "benchmarks.kills", "--kills=10")
     assert "10 resumes" in printed
 
 

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -24,6 +23,7 @@ from rl.llm import Rollout, Task
 from rl.metrics import flatten
 from tests.helpers import same
 from tests.llm.helpers import MODULE, at_random, env_of, grpo, plain_logprobs, vowels
+from tests.processes import run_forked
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -257,12 +257,11 @@ def test_gpus_are_split_by_the_ratios(gpus, ratio, stale, expected):
     )
 
 
-@pytest.mark.xdist_group("ray")
 def test_the_plan_takes_each_of_rays_logical_gpus_once():
-    subprocess.run([sys.executable, "-m", "tests.llm.logical_gpus"], cwd=DOCS.parent, check=True, timeout=200)
+    run_forked("-m", "tests.llm.logical_gpus")
 
 
-@pytest.mark.xdist_group("ray")
+@pytest.mark.ray
 @pytest.mark.parametrize("num_learners", [0, pytest.param(2, marks=pytest.mark.large)])
 def test_a_generator_on_ray_that_dies_is_replaced_with_its_weights(build, num_learners):
     algo = build(grpo(num_env_runners=1, num_learners=num_learners, lr=0.05, bucket_bytes=20_000, sample_timeout_s=200))

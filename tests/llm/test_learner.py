@@ -190,7 +190,7 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_counted():
         assert all(torch.equal(weight, before[name]) for name, weight in group.get_weights()[MODULE].items())
 
 
-@pytest.mark.xdist_group("ray")
+@pytest.mark.ray
 @pytest.mark.parametrize(
     "settings",
     [{}, pytest.param({"lora_rank": 2, "gradient_checkpointing": True}, marks=pytest.mark.large)],

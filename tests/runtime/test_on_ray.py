@@ -1,5 +1,6 @@
-"""The same classes on Ray. These tests share one embedded Ray, since starting processes is most of their time."""
+"""The same classes on Ray."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -13,19 +14,11 @@ import torch
 
 import rl
 from rl.data.samples import Samples
-from rl.runtime import WorkerDied, ray_session
+from rl.runtime import WorkerDied
 from rl.runtime.ray_runtime import RayRef
 from tests.helpers import MODULE, Counter, box, on_runners, random_batch, same, small, two_poles
 
-pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.filterwarnings("ignore:This run asks")]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with pytest.warns(UserWarning, match="will share cores"):
-        ray_session.connect(os.cpu_count() + 6)
-    yield
-    ray_session.disconnect()
+pytestmark = pytest.mark.ray
 
 
 def pids(algo):
@@ -34,9 +27,13 @@ def pids(algo):
 
 def test_the_embedded_ray_listens_on_loopback_alone_and_runs_no_usage_reporter():
     ours = psutil.Process().children(recursive=True)
-    listening = [c.laddr.ip for process in ours for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
-    assert listening and set(listening) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert not any(part.endswith("dashboard.py") for process in ours for part in process.cmdline())
+    listening, commands = set(), []
+    for process in ours:
+        with contextlib.suppress(psutil.NoSuchProcess):  # An earlier test's workers may be ending.
+            listening |= {c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
+            commands += process.cmdline()
+    assert listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not any(part.endswith("dashboard.py") for part in commands)
 
 
 class Recording(rl.PPOLearner):
@@ -193,8 +190,11 @@ def test_runners_that_block_raise_and_exit_are_replaced_and_stop_leaves_nothing(
 )
 def test_a_runner_that_cannot_deliver_ends_the_run_without_an_update(build, tmp_path, fault, error, message):
     options = {"folder": str(tmp_path), "faults": [fault], "always": True}
-    limit = {"max_consecutive_env_runner_failures": 2} if fault == "raise" else {"restart_failed_env_runners": False}
-    algo = build(small(Faulty, env_config=options, num_env_runners=1, sample_timeout_s=1, **limit))
+    limits = {
+        "raise": {"max_consecutive_env_runner_failures": 2},
+        "block": {"restart_failed_env_runners": False, "sample_timeout_s": 1},
+    }
+    algo = build(small(Faulty, env_config=options, num_env_runners=1, **limits[fault]))
     with pytest.raises(error, match=message):
         algo.train()
     assert algo.learner_group.handles[MODULE].version == 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers import in_new_process
+from tests.processes import run_forked
 
 RUN = """
 import os, psutil, ray
@@ -17,10 +17,10 @@ print(ray.is_initialized(), bool(alive))
 
 
 def test_ray_starts_by_itself_and_no_process_outlives_the_algorithm():
-    assert in_new_process(RUN.format(before="", patience=20)).split()[-2:] == ["False", "False"]
+    assert run_forked("-c", RUN.format(before="", patience=20)).split()[-2:] == ["False", "False"]
 
 
 @pytest.mark.large
 def test_the_users_own_ray_is_left_running():
     before = "ray.init(num_cpus=2, include_dashboard=False)"
-    assert in_new_process(RUN.format(before=before, patience=0)).split()[-2:] == ["True", "True"]
+    assert run_forked("-c", RUN.format(before=before, patience=0)).split()[-2:] == ["True", "True"]

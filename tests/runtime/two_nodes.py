@@ -12,6 +12,7 @@ import psutil
 import ray
 
 from tests.helpers import on_runners, same, small
+from tests.processes import kill_tree
 
 HEAD, NODE = "10.77.0.1", "10.77.0.2"  # The two ends of a veth pair, with no route to anywhere else.
 RAY = [
@@ -30,12 +31,6 @@ def wait_until(condition, what):
         time.sleep(0.2)
 
 
-def kill_tree(process):
-    for member in [*psutil.Process(process.pid).children(recursive=True), process]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            member.kill()
-
-
 def bytes_on_link():
     counters = psutil.net_io_counters(pernic=True)["head"]
     return counters.bytes_sent, counters.bytes_recv
@@ -44,7 +39,7 @@ def bytes_on_link():
 def main(folder, exits):
     def start(*command):
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        exits.callback(kill_tree, process)
+        exits.callback(kill_tree, process.pid)
         return process
 
     holder = start("unshare", "--net", "sleep", "600")
@@ -90,7 +85,7 @@ def main(folder, exits):
 
         algo.train()
         weights = algo.get_weights()
-        kill_tree(node)
+        kill_tree(node.pid)
         # As an autoscaler would, bring up other room.
         start(*RAY, f"--address={HEAD}:6390", f"--node-ip-address={HEAD}", "--num-cpus=1")
         for _ in range(6):

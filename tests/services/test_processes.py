@@ -53,7 +53,7 @@ def distance(one, other):
     return torch.cat([(first[name] - second[name]).flatten() for name in first]).norm().item()
 
 
-def test_every_command_of_the_set_up_page_exits_0_and_the_services_learn_as_one_process_does():
+def test_every_command_of_the_set_up_page_exits_0_and_the_services_learn():
     page = (ROOT / "docs/check-your-setup.md").read_text()
     script = "".join(re.findall(r"^```bash\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
     # On a failure, the server would keep the pipe open.
@@ -63,8 +63,13 @@ def test_every_command_of_the_set_up_page_exits_0_and_the_services_learn_as_one_
     assert shell.returncode == 0
     promised = re.findall(r"prints\s+`([^`]+)`", page)
     assert len(promised) >= 6 and [words for words in promised if words not in printed] == []
+    assert gain("runs/debug-train") > 0.15
+
+
+@pytest.mark.large
+def test_the_set_up_pages_run_learns_as_much_in_one_process():
     assert main(["train", TRAIN, "--embedded", "--out", "embedded", "--set", "console=false"]) == 0
-    assert gain("runs/debug-train") > 0.15 and gain("embedded") > 0.15
+    assert gain("embedded") > 0.15
 
 
 @pytest.mark.large

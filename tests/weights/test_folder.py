@@ -1,12 +1,11 @@
 import fcntl
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 
 from rl.weights import FolderTransport, MissingWeights, WeightStore
+from tests.processes import run_forked
 from tests.weights.models import assert_same, filled
 
 
@@ -62,7 +61,7 @@ pathlib.Path.rename = die_after_two
 WeightStore(FolderTransport(sys.argv[1]), keep=1, bucket_bytes=256).put_state_dict("main", filled(2))
 """
     store.put_state_dict("main", filled(1))
-    assert subprocess.run([sys.executable, "-c", script, tmp_path], timeout=120).returncode == 7
+    run_forked("-c", script, tmp_path, status=7)
     assert len(list(tmp_path.glob("*/2/*"))) == 2
     assert store.versions("main") == [1]
     assert_same(store.get_state_dict("main"), filled(1))

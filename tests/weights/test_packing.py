@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -10,6 +8,7 @@ from torch import nn
 
 from rl.runtime import LocalRef
 from rl.weights import WeightsHandle, WeightStore, pack
+from tests.processes import run_fresh
 from tests.weights.models import assert_same, awkward, filled
 
 
@@ -113,4 +112,4 @@ store.put_state_dict("a", {"w": torch.ones(2)})
 store.get_state_dict("a")
 assert not {"ray", "torch.distributed.tensor", "torch.distributed.checkpoint"} & set(sys.modules)
 """
-    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+    run_fresh("-c", script)

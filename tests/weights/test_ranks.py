@@ -1,7 +1,6 @@
 """Resharding and the broadcast transport, on four gloo ranks that all the tests share."""
 
 import functools
-import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
@@ -12,6 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 from rl.weights import BroadcastTransport, FolderTransport, WeightStore, pack
+from tests.processes import FORKS
 from tests.weights.models import assert_same, awkward, filled
 
 WORLD = 4
@@ -26,10 +26,8 @@ def join(path, rank):
 @pytest.fixture(scope="module")
 def on_ranks(tmp_path_factory):
     """Runs `function(*args)` on every rank, and gives their results."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
     path = tmp_path_factory.mktemp("ranks") / "rendezvous"
-    pools = [ProcessPoolExecutor(1, context, join, (path, rank)) for rank in range(WORLD)]
+    pools = [ProcessPoolExecutor(1, FORKS, join, (path, rank)) for rank in range(WORLD)]
     yield lambda *call: [future.result(120) for future in [pool.submit(*call) for pool in pools]]
     for pool in pools:
         pool.shutdown(cancel_futures=True)

@@ -1,4 +1,4 @@
-"""What every transport promises, and what Ray's adds. They share one Ray."""
+"""What every transport promises, and what Ray's adds."""
 
 import copy
 import os
@@ -26,6 +26,8 @@ from rl.weights import (
     pack,
 )
 from tests.weights.models import assert_same, awkward, filled
+
+pytestmark = pytest.mark.ray
 
 
 @pytest.fixture(scope="module")
