@@ -5,6 +5,7 @@ from pathlib import Path
 
 import rl
 from rl.algorithms.registry import ALGORITHMS
+from rl.services.job import SECTIONS
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
 LLMS = ("GRPO", "SFT")
@@ -19,7 +20,7 @@ have the second part.
 
 def render() -> str:
     others = [algo for algo in ALGORITHMS if algo not in LLMS]
-    return f"{HEAD}\n## Control and games\n{_part(others)}\n## Language models\n{_part(LLMS)}"
+    return f"{HEAD}\n## Control and games\n{_part(others)}\n## Language models\n{_part(LLMS)}{_services()}"
 
 
 def _part(algos) -> str:
@@ -30,13 +31,25 @@ def _part(algos) -> str:
             rows[declared.section][title, declared.doc][f"`{declared.default!r}`"].append(algo)
     text = ""
     for section in sorted(rows, key=_place):
-        text += f"\n### `{section}`\n\n| Setting | Default | Meaning |\n|---|---|---|\n"
+        text += _heading(section)
         for (title, doc), defaults in rows[section].items():
             shown = [
                 value if len(own) == len(algos) else f"{', '.join(own)} {value}" for value, own in defaults.items()
             ]
             text += f"| {title} | {'; '.join(shown)} | {doc} |\n"
     return text
+
+
+def _services() -> str:
+    text = "\n## Services\n\nThese sections are for the config file of [LLM training as services](llm-services.md).\n"
+    for section, own in SECTIONS.items():
+        text += _heading(section)
+        text += "".join(f"| `{name}` | `{f.default!r}` | {f.description} |\n" for name, f in own.model_fields.items())
+    return text
+
+
+def _heading(section: str) -> str:
+    return f"\n### `{section}`\n\n| Setting | Default | Meaning |\n|---|---|---|\n"
 
 
 def _place(section: str) -> int:
