@@ -10,6 +10,7 @@ from rl.core.learner.minibatches import DeviceBatch
 MODULE = rl.DEFAULT_MODULE_ID
 ALGORITHMS = ["PPO", "IMPALA", "APPO"]
 OFF_POLICY, OFFLINE = ["DQN", "SAC"], ["BC", "MARWIL"]
+ONLINE, EVERY = ALGORITHMS + OFF_POLICY, ALGORITHMS + OFF_POLICY + OFFLINE
 
 
 def box(*shape):

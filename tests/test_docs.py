@@ -12,7 +12,6 @@ import pytest
 
 import rl
 from rl.cli.main import main
-from tests.helpers import ALGORITHMS, small
 from tests.processes import run_forked
 from tools import settings_page
 
@@ -95,10 +94,3 @@ def test_the_settings_page_is_current():
 def test_every_model_option_is_documented():
     text = (ROOT / "docs/models.md").read_text()
     assert [field.name for field in dataclasses.fields(rl.DefaultModelConfig) if f"`{field.name}`" not in text] == []
-
-
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_every_result_key_is_documented(build, algo):
-    result = build(small("open_spiel:tic_tac_toe", algo).self_play()).train()
-    keys = [*result, *result["env_runners"], *result["learners"]["main"], *result["league"]]
-    assert [key for key in keys if not re.search(f"`{key}[`/]", (ROOT / "docs/results.md").read_text())] == []

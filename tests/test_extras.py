@@ -9,7 +9,7 @@ import pytest
 import rl
 from rl.cli.main import main
 from rl.extras import EXTRAS, MissingExtra
-from tests.helpers import in_new_process
+from tests.processes import run_fresh
 
 ROOT = Path(__file__).parent.parent
 CHECKPOINT, JOB = str(ROOT / "tests/fixtures/checkpoints/PPO"), str(ROOT / "configs/debug/train.toml")
@@ -54,7 +54,7 @@ def test_a_call_says_it(without):
 
 def test_without_any_extra_the_rest_can_be_listed_and_each_llm_name_says_it():
     hidden = [name for names in EXTRAS.values() for name in names]
-    said = in_new_process(f"""
+    script = f"""
 import sys
 sys.modules.update(dict.fromkeys({hidden}))
 import rl
@@ -68,7 +68,8 @@ for way in ["rl.GRPOConfig", "rl.SFT", "rl.llm", "rl.AlgorithmConfig('GRPO')", "
     except ImportError as error:
         print(error)
 assert "PPO" in dir(rl) and not {{"GRPO", "llm"}} & {{*dir(rl)}}
-""")
+"""
+    said = run_fresh("-c", script)
     assert len(re.findall(cure("llm"), said)) == 6, said
 
 

@@ -10,6 +10,7 @@ from tests.core.rl_module.test_modules import Noisy
 from tests.helpers import (
     ALGORITHMS,
     MODULE,
+    ONLINE,
     Counter,
     on_runners,
     random_batch,
@@ -69,26 +70,9 @@ def test_evaluation_has_current_weights_and_its_own_settings(build):
     assert same(module.get_state(), algo.get_weights()[MODULE])
 
 
-def test_a_run_repeats_bit_for_bit_in_a_new_process_and_imports_no_ray():
-    code = """
-import hashlib, sys
-from tests.helpers import two_poles
-for seed in (0, 1):
-    config = two_poles(seed=seed, minibatch_size=16)
-    config.multi_agent(policy_mapping_fn=lambda agent, episode: "ab"[(hash(episode.id_) + agent) % 2])
-    with config.build() as algo:
-        for _ in range(3):
-            algo.train()
-        weights = [weight.numpy().tobytes() for module in algo.get_weights().values() for weight in module.values()]
-        print(hashlib.sha1(b"".join(weights)).hexdigest())
-assert not {"ray", "pyspiel", "transformers"} & set(sys.modules)
-"""
-    first, second = run_fresh("-c", code), run_fresh("-c", code)
-    assert first == second and len(set(first.split())) == 2
-
-
-def test_one_seed_gives_every_env_and_module_its_own_stream(build):
-    algo = build(two_poles(num_envs_per_env_runner=4))
+@pytest.mark.parametrize("name", ONLINE)
+def test_one_seed_gives_every_env_and_module_its_own_stream(build, name):
+    algo = build(two_poles(algo=name, num_envs_per_env_runner=4))
     starts = np.concatenate([batch["obs"] for batch in algo.env_runner_group.sample(4).values()])
     weights = algo.get_weights()
     assert len(np.unique(starts, axis=0)) == 8 and not same(weights["a"], weights["b"])

@@ -6,7 +6,7 @@ import pytest
 
 import rl
 from rl.algorithms.setting import number, training
-from tests.helpers import ALGORITHMS, MODULE, Counter, small, two_poles
+from tests.helpers import EVERY, MODULE, Counter, small, two_poles
 
 
 def test_the_plain_config_is_ppo_and_a_name_chooses_another():
@@ -21,21 +21,18 @@ def test_every_public_name_imports_and_is_documented():
         assert getattr(rl, name).__doc__, name
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", [*EVERY, "GRPO", "SFT"])
 def test_a_config_turned_into_a_dict_and_back_is_equal(algo):
     specs = rl.MultiRLModuleSpec({"a": rl.RLModuleSpec(model_config=rl.DefaultModelConfig(use_lstm=True))})
-    config = (
-        rl.AlgorithmConfig(algo).environment("CartPole-v1").rl_module(rl_module_spec=specs).learners(num_learners=3)
-    )
-    config.training(train_batch_size_per_learner=1001, minibatch_size=77).env_runners(rollout_fragment_length=13)
+    sizes = {"train_batch_size_per_learner": 1001, "minibatch_size": 77, "rollout_fragment_length": 13}
+    wanted = {**sizes, "prompts_per_batch": 9, "num_learners": 3, "env": "CartPole-v1", "rl_module_spec": specs}
+    config = rl.AlgorithmConfig(algo)
+    settings = {name: value for name, value in wanted.items() if name in config.declared_settings()}
+    config.update_from_dict(settings)
     for back in rl.AlgorithmConfig.from_dict(config.to_dict()), pickle.loads(pickle.dumps(config)):
-        assert back == config and type(back) is type(config) and back.rl_module_spec == specs
-        assert (back.train_batch_size_per_learner, back.minibatch_size, back.rollout_fragment_length) == (
-            1001,
-            77,
-            13,
-        )
-    assert config.copy().training(lr=0.5) != config
+        assert back == config and type(back) is type(config) and len(settings) >= 2
+        assert {name: back[name] for name in settings} == settings
+    assert config.copy().debugging(seed=5) != config
 
 
 @pytest.mark.parametrize(

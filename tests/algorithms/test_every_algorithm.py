@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import ExponentialLR
 import rl
 from rl.cli.main import main
 from rl.data.results import RESULTS
-from tests.helpers import ALGORITHMS, MODULE, OFF_POLICY, OFFLINE, box, random_batch, record, same, small
+from tests.helpers import EVERY, MODULE, OFF_POLICY, OFFLINE, box, random_batch, record, same, small
 
 ITERATIONS = 2
 SHARED = {"env_config": {"num_agents": 2}, "policies": ["0", "1"], "policies_to_train": ["0"]}
@@ -59,7 +59,7 @@ def by_command(config, folder):
 
 def cases():
     for way in in_process, by_command, on_ray, in_tune:
-        for algo in ALGORITHMS + OFF_POLICY + OFFLINE:
+        for algo in EVERY:
             marks = [] if way in (in_process, by_command) else [pytest.mark.ray]
             marks += [pytest.mark.large] if marks and not (way is on_ray and algo in ALWAYS_ON_RAY) else []
             yield pytest.param(algo, way, marks=marks)

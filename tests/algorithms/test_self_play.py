@@ -6,7 +6,7 @@ import pytest
 import rl
 from rl.algorithms.league import Matchmaker
 from rl.env.episode import EpisodeSummary, MultiAgentEpisode
-from tests.helpers import ALGORITHMS, THREE_MOVES, on_runners, same, scripted, small
+from tests.helpers import ALGORITHMS, ONLINE, THREE_MOVES, on_runners, same, scripted, small
 
 GAME = "open_spiel:tic_tac_toe"
 
@@ -15,7 +15,7 @@ def b_plays(module_id):
     return lambda agent, episode: "main" if agent == "a" else module_id
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", ONLINE)
 def test_a_snapshot_from_a_callback_reaches_every_runner_and_never_changes(build, algo):
     taken = {}
 
@@ -30,7 +30,7 @@ def test_a_snapshot_from_a_callback_reaches_every_runner_and_never_changes(build
                 new_should_module_be_updated=["main"],
             )
 
-    model = {"shared_encoder": "e", "fcnet_hiddens": [8]}
+    model = {"fcnet_hiddens": [8]} | ({"shared_encoder": "e"} if algo in ALGORITHMS else {})
     config = scripted(THREE_MOVES, algo=algo, policies={"main"}, model_config=model, evaluation_interval=1)
     trained = build(config.callbacks(on_train_result=snapshot))
     for _ in range(3):

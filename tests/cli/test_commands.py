@@ -10,7 +10,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl
-from rl.algorithms.config_file import load_config
+from rl import load_config
 from rl.cli.main import main
 from rl.cli.saved_env import evaluation_env
 from rl.data.documents import parse_value

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rl
-from rl.algorithms.config_file import from_document, load_config, to_document
+from rl import load_config
+from rl.algorithms.config_file import from_document, to_document
 from rl.algorithms.registry import ALGORITHMS
 from rl.cli.main import main
 from rl.data import names

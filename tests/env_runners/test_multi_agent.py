@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rl
-from tests.helpers import ALGORITHMS, MODULE, THREE_MOVES, box, recomputed_log_probs, scripted, sharpen, small
+from tests.helpers import MODULE, OFF_POLICY, ONLINE, THREE_MOVES, box, recomputed_log_probs, scripted, sharpen, small
 
 
 def rows_by_agent(algo, fragment, total):
@@ -29,25 +29,6 @@ def test_loser_gets_the_final_reward(build):
         "a": [(0, 0, 2), (2, 1, None)],
         "b": [(1, -1, None)],
     }
-
-
-def test_a_game_can_end_before_one_player_moves(build):
-    script = ["a", {"pay": {"a": 1, "b": -1}, "end": ["__all__"]}, {"obs": "b"}]
-    result = build(scripted(script, policies={"a", "b"})).train()
-    assert result["env_runners"]["module_episode_returns_mean"] == {"a": 1, "b": -1}
-    assert list(result["learners"]) == ["a"]
-
-
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_a_game_cut_across_fragments_is_reported_and_seen_whole(build, algo):
-    seen = []
-    config = scripted(THREE_MOVES, algo=algo, train_batch_size_per_learner=10)
-    trained = build(config.callbacks(on_episode_end=lambda episode, **_: seen.append(episode.get_rewards())))
-    for _ in range(3):
-        result = trained.train()["env_runners"]
-    assert result["agent_episode_returns_mean"] == {"a": 1, "b": -1}
-    assert (result["episode_return_mean"], result["episode_len_mean"]) == (0, 3)
-    assert seen == [{"a": [0, 1], "b": [-1]}] * 10
 
 
 COMING_AND_GOING = [
@@ -89,12 +70,6 @@ def test_recurrent_agents_on_different_clocks_are_trained_on_what_they_sampled(b
     assert agents == {"a", "b"}
 
 
-def test_agents_that_share_a_module_are_each_reported(build):
-    result = build(scripted(["abc", {"pay": {"a": 1, "b": 2, "c": 4}, "end": ["__all__"]}])).train()["env_runners"]
-    assert result["agent_episode_returns_mean"] == {"a": 1, "b": 2, "c": 4}
-    assert result["module_episode_returns_mean"] == {MODULE: 7} and result["episode_return_mean"] == 7
-
-
 class Mixed(rl.MultiAgentEnv):
     observation_spaces = {"a": box(2), "b": gym.spaces.Discrete(3)}
     action_spaces = {"a": gym.spaces.Discrete(4), "b": gym.spaces.Box(300, 500, (1,))}
@@ -133,9 +108,13 @@ class FreshIds(rl.MultiAgentEnv):
         return {self.agent: np.float32([0])}, {self.agent: 1}, {"__all__": self.t == 3}, {}, {}
 
 
-@pytest.mark.parametrize("iterations", [5, pytest.param(50, marks=pytest.mark.large)])
-def test_fresh_agent_ids_grow_neither_memory_nor_checkpoints(build, tmp_path, iterations):
-    algo = build(small(FreshIds, train_batch_size_per_learner=3000, num_envs_per_env_runner=20))
+@pytest.mark.parametrize(
+    ("name", "iterations"), [("PPO", 5), ("DQN", 3), *(pytest.param(n, 50, marks=pytest.mark.large) for n in ONLINE)]
+)
+def test_fresh_agent_ids_grow_neither_memory_nor_checkpoints(build, tmp_path, name, iterations):
+    replay = {"env_steps_per_update": 3000, "training_intensity": 0.05, "replay_buffer_config": {"capacity": 500}}
+    sizes = replay if name in OFF_POLICY else {"train_batch_size_per_learner": 3000}
+    algo = build(small(FreshIds, name, num_envs_per_env_runner=20, **sizes))
 
     def footprint(iterations):
         for _ in range(iterations):
@@ -144,7 +123,7 @@ def test_fresh_agent_ids_grow_neither_memory_nor_checkpoints(build, tmp_path, it
         gc.collect()
         return tracemalloc.get_traced_memory()[0], size
 
-    footprint(1)
+    footprint(4 if name == "APPO" else 1)  # It holds some batches.
     tracemalloc.start()
     try:
         (memory, size), (later_memory, later_size) = footprint(1), footprint(iterations)

@@ -7,7 +7,7 @@ import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import rl
-from tests.helpers import ALGORITHMS, MODULE, Counter, same, small
+from tests.helpers import ALGORITHMS, MODULE, ONLINE, Counter, same, small
 
 
 def sample(algo, steps):
@@ -29,7 +29,7 @@ MODES = [None, *((mode, wrap) for mode in AutoresetMode for wrap in (VectorWrapp
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.parametrize(("end", "low", "high"), [("truncated", 9.5, 10.5), ("both", 2, 4.2)])
+@pytest.mark.parametrize(("end", "low", "high"), [("truncated", 9.5, 10.5), ("terminated", 2, 4.2), ("both", 2, 4.2)])
 def test_a_time_limit_bootstraps_and_a_termination_does_not(build, algo, end, low, high):
     options = {"length": 5, "end": end, "constant": True}
     trained = build(small(Counter, algo, env_config=options, gamma=0.9, lr=0.03, train_batch_size_per_learner=20))
@@ -117,7 +117,7 @@ def test_evaluation_plays_exactly_the_episodes_asked_for_and_not_the_shortest(bu
         assert (result["num_episodes"], result["episode_len_mean"]) == (5, (2 + 2 + 3 + 3 + 5) / 5)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", ONLINE)
 @pytest.mark.parametrize(("field", "connector"), [("obs", None), ("rewards", None), ("obs", rl.MeanStdFilter())])
 def test_a_nan_names_the_env_and_the_field_before_any_weight_changes(build, algo, field, connector):
     class Poisoned(Counter):

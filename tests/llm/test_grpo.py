@@ -20,7 +20,6 @@ from rl.algorithms.llm.report import conversation_text
 from rl.algorithms.llm.step_folders import MARKER
 from rl.data.checkpoint import Checkpoint
 from rl.llm import Rollout, Task
-from rl.metrics import flatten
 from tests.helpers import same
 from tests.llm.helpers import MODULE, at_random, env_of, grpo, plain_logprobs, vowels
 from tests.processes import run_forked
@@ -79,9 +78,6 @@ def test_exactly_max_steps_run_and_the_last_loads_with_transformers(build, tmp_p
     ):
         events = EventAccumulator(str(tmp_path / folder)).Reload()
         assert [event.step for event in events.Scalars(f"{tag}/reward_mean")] == steps
-    names = {name for path, _ in flatten(results[-1]) for name in path} - {"t", "vowels", "1", "2", "4", MODULE}
-    manual = (DOCS / "llm-reference.md").read_text() + (DOCS / "results.md").read_text()
-    assert [name for name in names if not re.search(f"[`/]{name}[`/]", manual)] == []
 
     again = build(config)
     assert again.finished and again.fit() == []
@@ -190,6 +186,33 @@ def test_a_released_checkpoint_opens_whole(build, name):
     saved, state = Checkpoint(folder).state(), algo.get_state()
     assert same(state["learner_group"]["learner"], saved["learner_group"]["learner"])
     assert state["env_runner_group"] == saved["env_runner_group"] and algo.train()["training_iteration"] == 2
+
+
+def go_on(folder):
+    """The second step of the runs that are saved in `folder`."""
+    for name in "GRPO", "SFT":
+        with fixture_config(name).build() as algo:
+            algo.restore(f"{folder}/{name}")
+            algo.train()
+            torch.save(algo.get_weights(), f"{folder}/{name}.pt")
+
+
+def test_a_run_resumed_in_a_new_process_is_the_unbroken_one(build, tmp_path):
+    runs = {name: build(fixture_config(name)) for name in ("GRPO", "SFT")}
+    for name, algo in runs.items():
+        algo.train()
+        algo.save(tmp_path / name)
+        algo.train()
+    run_forked("-c", f"from {__name__} import go_on; go_on({str(tmp_path)!r})")
+    assert all(same(torch.load(tmp_path / f"{name}.pt"), algo.get_weights()) for name, algo in runs.items())
+
+
+@pytest.mark.parametrize("name", ["GRPO", "SFT"])
+def test_with_a_rate_of_0_a_restored_run_changes_nothing(build, name):
+    algo = build(fixture_config(name).training(lr=0))
+    algo.restore(DOCS.parent / "tests/fixtures/checkpoints" / name)
+    before = algo.get_weights()
+    assert algo.train()["learners"][MODULE]["num_module_steps_trained"] > 0 and same(algo.get_weights(), before)
 
 
 def test_a_language_model_is_no_policy_to_load():

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 import rl
+from rl.algorithms.sft.sft import SFTLearner
 from rl.core.learner.settings import Settings
 from rl.llm.sharding import whole
 from tests.llm.helpers import MODULE, chat, grpo, made_up_batch, plain_logprobs
@@ -15,7 +16,7 @@ LOSSES = ["clipped", "dual_clip", "gspo", "cispo", "masked"]
 REDUCTIONS = ["token-mean", "seq-mean", "fixed-length"]
 
 
-class Probe(rl.GRPOLearner):
+class Probing:
     """Keeps each update's gradient, and changes no weight."""
 
     def accumulate_gradients(self, module_id, minibatch):
@@ -27,6 +28,10 @@ class Probe(rl.GRPOLearner):
     def forward(self, module_id, micro_batch):
         self.passes += 1
         return super().forward(module_id, micro_batch)
+
+
+class Probe(Probing, rl.GRPOLearner):
+    pass
 
 
 def group_for(**settings):
@@ -66,6 +71,24 @@ def test_micro_batches_do_not_change_the_gradient(alone, loss, mode):
     assert (one[2], two[2], eight[2]) == (1, 2, 8) and one[0].norm() > 0.01
     for gradient, results, _ in (two, eight):
         assert torch.allclose(gradient, one[0], atol=1e-5) and results == pytest.approx(one[1], abs=1e-5, rel=1e-6)
+
+
+class SupervisedProbe(Probing, SFTLearner):
+    pass
+
+
+@pytest.mark.parametrize("learners", [0, pytest.param(2, marks=[pytest.mark.large, pytest.mark.ray])])
+def test_micro_batches_and_learners_do_not_change_the_supervised_gradient(learners):
+    config = rl.SFTConfig().rl_module(model="tiny").environment(data=[{"prompt": "q", "completion": "a"}])
+    config.training(learner_class=SupervisedProbe, lr=0).debugging(seed=0)
+    batch = made_up_batch(episodes=6)
+    with config.build_learner_group() as one, config.learners(num_learners=learners).build_learner_group() as other:
+        for mode in REDUCTIONS[:2]:
+            expected, _, passes = update(one, batch, loss_reduce_mode=mode, max_tokens_per_micro_batch=999)
+            assert passes == 1 and expected.norm() > 0.01
+            for budget in 40, 1:
+                found = update(other, batch, loss_reduce_mode=mode, max_tokens_per_micro_batch=budget)[0]
+                assert torch.allclose(found, expected, atol=1e-5), (mode, budget)
 
 
 @pytest.mark.parametrize("mode", REDUCTIONS)

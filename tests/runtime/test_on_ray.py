@@ -163,9 +163,12 @@ class Faulty(Counter):
             file.write("x")
 
 
-def test_runners_that_block_raise_and_exit_are_replaced_and_stop_leaves_nothing(build, tmp_path):
+@pytest.mark.parametrize(
+    "name", ["APPO", *(pytest.param(n, marks=pytest.mark.large) for n in ("PPO", "IMPALA", "DQN", "SAC"))]
+)
+def test_runners_that_block_raise_and_exit_are_replaced_and_stop_leaves_nothing(build, tmp_path, name):
     options = {"folder": str(tmp_path), "faults": ["block", "raise", "exit"]}
-    algo = build(small(Faulty, "APPO", env_config=options, num_env_runners=3, sample_timeout_s=3, max_lag=2))
+    algo = build(small(Faulty, name, env_config=options, num_env_runners=3, sample_timeout_s=3, max_lag=2))
     for _ in range(4):
         result = algo.train()["env_runners"]
         assert result["num_env_steps_sampled"] == 64 and result["lag_max"] <= 2
@@ -222,3 +225,10 @@ def test_a_later_run_is_not_locked_out_of_the_embedded_ray(build):
     with pytest.warns(UserWarning, match="shares their cores"):
         algo = build(small(num_env_runners=1, num_cpus_per_env_runner=os.cpu_count() + 7, placement_timeout_s=1))
     assert algo.train()["num_env_steps_sampled_lifetime"] == 64
+
+
+def test_one_remote_runner_evaluates_exactly_five_episodes_with_current_weights(build):
+    settings = {"evaluation_num_env_runners": 1, "evaluation_duration": 5, "evaluation_interval": 1}
+    algo = build(small(Counter, "DQN", **settings))
+    assert [algo.train()["evaluation"]["env_runners"]["num_episodes"] for _ in range(2)] == [5, 5]
+    assert same(on_runners(algo, algo.eval_env_runner_group), [algo.get_weights()])

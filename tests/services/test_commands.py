@@ -18,8 +18,8 @@ from rl.llm.shared_folder import SharedFolder
 from rl.services.launch import services_for
 from rl.services.orchestrator import orchestrate
 from rl.services.supervisor import split_devices
+from tests.llm.server.test_server import Says, saying
 from tests.services.helpers import DEBUG, SMALL, inference_server, job_of, results
-from tests.services.test_server import Says, saying
 
 TRAIN = str(DEBUG / "train.toml")
 NO_VALIDATION = ["evaluation_interval=null", "evaluation_before_training=false"]

@@ -11,7 +11,7 @@ import rl
 from rl.cli.main import main
 from rl.data import tree
 from rl.export import export_onnx
-from tests.helpers import small
+from tests.helpers import OFFLINE, record, small
 
 IMAGE = spaces.Box(0, 255, (8, 8, 3), np.uint8)
 VECTOR, FAR = spaces.Box(50, 150, (3,)), spaces.Box(300, 500, (2,))
@@ -80,7 +80,7 @@ CASES = {
         {"model_config": LSTM},
     ),
     "sac, discrete": ("SAC", {"obs": MASKED, "act": spaces.Discrete(6), "masks": "obs"}, None, {}),
-    "sac": ("SAC", {"obs": VECTOR, "act": FAR}, [rl.MeanStdFilter()], {}),
+    **{name: (name, {"obs": VECTOR, "act": FAR}, [rl.MeanStdFilter()], {}) for name in ("IMPALA", "SAC", *OFFLINE)},
 }
 
 
@@ -89,6 +89,8 @@ def test_evaluation_the_loaded_policy_a_batch_and_onnxruntime_act_the_same(build
     algo, options, connectors, settings = CASES[case]
     episodes = []
     evaluation = {"callback_functions": {"on_episode_end": lambda episode, **_: episodes.append(episode)}}
+    if algo in OFFLINE:
+        settings = {"input_": record(small(Noise, env_config=options), tmp_path / "episodes")}
     algorithm = trained(
         build, algo, options, connectors, evaluation_config=evaluation, evaluation_duration=3, **settings
     )
@@ -121,7 +123,7 @@ def test_evaluation_the_loaded_policy_a_batch_and_onnxruntime_act_the_same(build
 
 @pytest.mark.parametrize("name", ["BC", "MARWIL"])
 def test_an_offline_policy_exports(tmp_path, name):
-    policy = rl.load_policy(Path(__file__).parent / "fixtures" / "checkpoints" / name)
+    policy = rl.load_policy(Path(__file__).parents[1] / "fixtures" / "checkpoints" / name)
     export_onnx(policy, tmp_path / "policy.onnx")
     obs = np.random.default_rng(0).standard_normal((50, 4), np.float32)
     (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["actions"], {"obs": obs})
