@@ -1,5 +1,5 @@
 # Every example, as a test. tests/test_examples.py reads this file and runs each entry:
-# `make test` the small and medium ones, and `make test-all` the large ones too.
+# `make test` the small and medium ones, and `make test-large` the large ones.
 
 py_test(
     name = "cartpole_ppo",
@@ -53,6 +53,15 @@ py_test(
     args = ["--as-test"],
     main = "examples/custom_module_and_loss.py",
     tags = ["ppo"],
+)
+
+py_test(
+    name = "custom_algorithm",
+    size = "small",
+    srcs = ["examples/custom_algorithm.py"],
+    args = ["--as-test"],
+    main = "examples/custom_algorithm.py",
+    tags = ["reinforce"],
 )
 
 py_test(
