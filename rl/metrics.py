@@ -23,15 +23,21 @@ class _Series:
 
     def push(self, value: Any) -> None:
         if self.values and self.reduce == "ema":
-            self.values[0] += self.ema_coeff * (value - self.values[0])
+            self.values[0] = self.values[0] + self.ema_coeff * (value - self.values[0])
         elif self.values and self.reduce == "lifetime_sum":
-            self.values[0] += value
+            self.values[0] = self.values[0] + value
         else:
             self.values.append(value)
             if window := 1 if self.reduce == "item" else self.window:
                 del self.values[:-window]
 
+    def settled(self) -> "_Series":
+        """With Python's numbers in place of a GPU's."""
+        self.values = [value.item() if getattr(value, "shape", None) == () else value for value in self.values]
+        return self
+
     def peek(self) -> Any:
+        self.settled()
         if self.reduce == "item_series":
             return list(self.values)
         if self.reduce == "item":
@@ -68,7 +74,9 @@ class MetricsLogger:
         """Log one value. The first call for a key fixes its reduction: `mean` with a window, else `ema`."""
         path = _path(key)
         if getattr(value, "shape", None) == ():
-            value = value.item()
+            # Reading a GPU's number waits for the device, so that is put off until someone asks.
+            is_on_host = getattr(value, "is_cpu", True) or self._outbox is not None
+            value = value.item() if is_on_host else value.detach().clone()
         series = self._series.get(path)
         if series is None:
             series = self._series[path] = _new_series(path, reduce, window, ema_coeff)
@@ -126,7 +134,7 @@ class MetricsLogger:
 
     def get_state(self) -> dict[tuple[str, ...], Any]:
         """Every series but the items, which may be any object."""
-        return {p: asdict(series) for p, series in self._series.items() if not series.reduce.startswith("item")}
+        return {p: asdict(s.settled()) for p, s in self._series.items() if not s.reduce.startswith("item")}
 
     def set_state(self, state: Mapping[tuple[str, ...], Any]) -> None:
         """Replace every series by those that `get_state` gave."""

@@ -77,6 +77,12 @@ class AlgorithmConfig(CommonSettings):
         }
         return self._set("training", moved)._set("learners", settings)
 
+    def framework(self, framework: str = "torch", **settings: Any) -> Self:
+        """How torch runs the learners' passes."""
+        if framework != "torch":
+            raise ValueError(f"framework is {framework!r}, but there is only PyTorch. Give 'torch', or leave it out.")
+        return self._set("framework", settings)
+
     def training(self, **settings: Any) -> Self:
         """The algorithm's hyper-parameters."""
         return self._set("training", settings)
@@ -129,6 +135,7 @@ class AlgorithmConfig(CommonSettings):
 
     @property
     def total_train_batch_size(self) -> int:
+        """Over all learners."""
         return self.train_batch_size_per_learner * max(1, self.num_learners)
 
     def build(self) -> "Algorithm":
@@ -175,6 +182,7 @@ class AlgorithmConfig(CommonSettings):
         return {name: _copied(value, plain=True) for name, value in vars(self).items() if name not in left_out}
 
     def update_from_dict(self, settings: Mapping[str, Any]) -> Self:
+        """Change settings by name, whatever their sections."""
         for name, value in settings.items():
             if name not in vars(self):
                 raise ValueError(self._unknown(name))
@@ -183,6 +191,7 @@ class AlgorithmConfig(CommonSettings):
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> Self:
+        """A new config with these settings, such as `to_dict` gives."""
         config = cls(settings.get("algo_class")) if cls is AlgorithmConfig else cls()
         return config.update_from_dict(settings)
 

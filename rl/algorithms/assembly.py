@@ -12,8 +12,10 @@ from rl.core.learner import LearnerGroup
 from rl.core.learner.learner_group import checked_filter
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.spec import Blueprint, RLModuleSpec
+from rl.env.episode import MappingFn
 from rl.env.registry import resolve
-from rl.env_runners.env_runner import EnvRunner, EnvRunnerConfig
+from rl.env_runners.config import EnvRunnerConfig
+from rl.env_runners.env_runner import EnvRunner
 from rl.env_runners.env_runner_group import EnvRunnerGroup
 from rl.env_runners.envs import EnvDescription
 from rl.env_runners.pool import PoolConfig
@@ -70,6 +72,19 @@ def describe_env(config: AlgorithmConfig, with_state: bool = False, close: bool 
     finally:
         if close:
             runner.close()
+
+
+def plan_modules(
+    config: AlgorithmConfig, specs: Mapping[str, RLModuleSpec], env: EnvDescription
+) -> tuple[MappingFn, dict[str, Blueprint]]:
+    """Who plays which module in `env`, and how each module is built."""
+    if not env.is_multi_agent and len(specs) > 1:
+        raise ValueError(
+            f"{'self_play()' if config.use_league else 'policies'} needs a multi-agent env, and this one has "
+            "one agent. Drop it, or wrap the env with rl.make_multi_agent."
+        )
+    mapping_fn = config.policy_mapping_fn or default_mapping(specs)
+    return mapping_fn, {key: blueprint_for(config, key, spec, env, mapping_fn) for key, spec in specs.items()}
 
 
 def make_learner_group(config: AlgorithmConfig, remote: Runtime, blueprints: Mapping[str, Blueprint]) -> LearnerGroup:

@@ -62,6 +62,8 @@ class OfflineConfig(AlgorithmConfig):
         name, evaluation = self.algo_class.__name__, assembly.evaluation_config(self)
         if not self.explore or self.output:
             raise ValueError(f"{name} plays only when it evaluates. Set explore and output in evaluation_config.")
+        if self.num_gpus_per_env_runner:
+            raise ValueError(f"{name}'s runners read files. Set num_gpus_per_env_runner in evaluation_config.")
         if (self.observation_space is None) != (self.action_space is None):
             raise ValueError("Give both observation_space and action_space, or neither.")
         if evaluation.env is not None and self.observation_space is not None:

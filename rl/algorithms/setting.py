@@ -26,6 +26,8 @@ class Kind:
 
 @dataclass(frozen=True)
 class Setting:
+    """A declared setting, as `setting` and `training` make it."""
+
     section: str
     default: Any
     kind: Kind
@@ -33,6 +35,7 @@ class Setting:
     per_module: bool
 
     def check(self, name: str, value: Any) -> None:
+        """Refuse a value that is not of its kind."""
         if self.kind.accepts(value):
             return
         if type(value).__module__.startswith("ray.tune") or (isinstance(value, dict) and "grid_search" in value):
@@ -52,6 +55,7 @@ def training(default: Any, kind: Kind, doc: str) -> Any:
 
 
 def number(low: float = 0, high: float = math.inf) -> Kind:
+    """Numbers from `low` to `high`, both included."""
     wanted = f"a number of at least {low:g}" if high == math.inf else f"a number from {low:g} to {high:g}"
     return Kind(
         wanted,
@@ -60,6 +64,7 @@ def number(low: float = 0, high: float = math.inf) -> Kind:
 
 
 def whole(low: int = 0) -> Kind:
+    """Whole numbers from `low` on."""
     return Kind(
         f"a whole number of at least {low}",
         lambda value: isinstance(value, Integral) and number(low).accepts(value),
@@ -67,6 +72,7 @@ def whole(low: int = 0) -> Kind:
 
 
 def one_of(*choices: str) -> Kind:
+    """These strings."""
     return Kind(" or ".join(map(repr, choices)), lambda value: isinstance(value, str) and value in choices, choices)
 
 

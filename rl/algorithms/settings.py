@@ -44,7 +44,7 @@ class CommonSettings:
     num_cpus_per_env_runner: float = setting("env_runners", 1, POSITIVE,
         "CPUs reserved for each runner on Ray.")
     num_gpus_per_env_runner: float = setting("env_runners", 0, number(),
-        "GPUs reserved for each runner on Ray, for its envs. Modules act on the CPU.")
+        "Above 0, modules act on CUDA, which pays for large networks and many envs. On Ray, each runner's share.")
     rollout_fragment_length: int | str = setting("env_runners", "auto", one_of("auto") | whole(1),
         "Steps per env in one request to a runner. `auto` shares each batch equally among the runners.")
     batch_mode: str = setting("env_runners", "truncate_episodes", one_of("truncate_episodes", "complete_episodes"),
@@ -70,6 +70,15 @@ class CommonSettings:
         "Above 0, learners train on CUDA.")
     bucket_bytes: int = setting("learners", BUCKET_BYTES, whole(1),
         "Weights leave the learners in pieces of at most this size.")
+
+    mixed_precision: bool = setting("framework", False, FLAG,
+        "Train under bfloat16 autocast. Weights, and the built-in modules' outputs, stay float32.")
+    torch_compile_learner: bool = setting("framework", False, FLAG,
+        "Run the modules' training passes through `torch.compile`.")
+    torch_compile_learner_dynamo_backend: str = setting("framework", "inductor", s.TEXT,
+        "Its `backend`.")
+    torch_compile_learner_dynamo_mode: str | None = setting("framework", None, NONE | s.TEXT,
+        "Its `mode`.")
 
     train_batch_size_per_learner: int = setting("training", 2048, whole(1),
         "Env steps per update and learner.")

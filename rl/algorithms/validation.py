@@ -51,8 +51,9 @@ def validate(config: AlgorithmConfig) -> None:
         )
     if config.evaluation_parallel_to_training and not config.evaluation_num_env_runners:
         raise ValueError("evaluation_parallel_to_training needs another process. Set evaluation_num_env_runners=1.")
-    if config.num_gpus_per_env_runner and not config.num_env_runners:
-        raise ValueError("num_gpus_per_env_runner reserves GPUs on Ray. Set num_env_runners too, or drop it.")
+    for name in "torch_compile_learner_dynamo_backend", "torch_compile_learner_dynamo_mode":
+        if not config.torch_compile_learner and config[name] != config._all_settings()[name].default:
+            raise ValueError(f"{name} has no effect without torch_compile_learner=True. Set that, or drop {name}.")
     if config.use_league and (config.policies or config.policy_mapping_fn or config.policies_to_train is not None):
         raise ValueError(
             "self_play() chooses the modules, the mapping and what is trained. Drop policies, policy_mapping_fn "

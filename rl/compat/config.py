@@ -120,7 +120,8 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
     def framework(self, framework: str = "torch", **settings: Any) -> Self:
         self.framework_str = framework
-        spellings.no_effect("framework()", "there is only PyTorch")
+        if not settings:
+            spellings.no_effect("framework()", "there is only PyTorch")
         return self._set("framework", settings)
 
     def api_stack(self, *flags: bool, **named_flags: bool) -> Self:

@@ -1,6 +1,5 @@
 """Our learners, which also call RLlib's hooks when a subclass overrides them."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -16,9 +15,11 @@ from rl.compat.pipelines import LearnerPipeline
 from rl.compat.refusals import missing_attribute
 from rl.core import learner as core
 from rl.core.learner.minibatches import DeviceBatch
+from rl.core.learner.optimizers import Norm, any_not_finite
 from rl.core.rl_module import DefaultRLModule
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
+from rl.data.tensors import in_float32
 from rl.ops.schedules import value_at
 
 ALL_MODULES = CONSTANTS["ALL_MODULES"]
@@ -105,8 +106,9 @@ class Learner(core.Learner):
             minibatch[Columns.SEQ_LENS] = minibatch[Columns.LOSS_MASK].sum(1)
         if not self._has_own_losses:
             return super().accumulate_gradients(module_id, minibatch)
-        fwd_out = {module_id: self.module[module_id].forward_train(minibatch)}
-        losses = self.compute_losses(fwd_out=fwd_out, batch={module_id: minibatch})
+        with self.precision():
+            fwd_out = {module_id: in_float32(self.module[module_id].forward_train(minibatch))}
+            losses = self.compute_losses(fwd_out=fwd_out, batch={module_id: minibatch})
         _install(self.compute_gradients(losses))
         if self.is_last_minibatch:
             self.metrics.log_value((module_id, "total_loss"), losses[module_id], window=1)
@@ -124,12 +126,12 @@ class Learner(core.Learner):
         total.backward()
         return _gradients(p for key in loss_per_module if key in self.module for p in self.module[key].parameters())
 
-    def step_optimizers(self, module_id: str, parameters: Sequence[Tensor], rows: int) -> list[float]:
+    def step_optimizers(self, module_id: str, parameters: Sequence[Tensor], rows: int) -> list[Norm]:
         if not self._has_own_step:
             return super().step_optimizers(module_id, parameters, rows)
         self.peers.average_gradients(parameters, rows)
         norms = [managed.clip(None, "") for managed in self.optimizers[module_id].values()]
-        if math.isfinite(sum(norms)):
+        if not any_not_finite(norms):
             self._stepping = [module_id]
             self.apply_gradients(self.postprocess_gradients(_gradients(parameters)))
         return norms

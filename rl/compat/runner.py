@@ -13,6 +13,7 @@ from rl.compat.refusals import missing_attribute
 from rl.env.registry import env_name
 from rl.env.vector import EnvList
 from rl.env_runners import env_runner as core
+from rl.env_runners.config import EnvRunnerConfig
 from rl.env_runners.envs import MultiAgentEnvs
 
 VectorMultiAgentEnv = MultiAgentEnvs
@@ -33,7 +34,7 @@ class Overlay:
 
 
 class _EnvFactory:
-    def __init__(self, given: Any, own: core.EnvRunnerConfig, restarts: int) -> None:
+    def __init__(self, given: Any, own: EnvRunnerConfig, restarts: int) -> None:
         self._given, self._own, self._restarts = given, own, restarts
         self.__name__ = env_name(own.env)
         self.pipeline: EnvPipeline | None = None

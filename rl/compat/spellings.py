@@ -151,9 +151,8 @@ _NO_EFFECT = {
         placement_strategy num_cpus_for_main_process num_cpus_for_local_worker custom_resources_for_main_process
         custom_resources_per_env_runner custom_resources_per_worker custom_resources_per_learner local_gpu_idx
         extra_python_environs_for_driver extra_python_environs_for_worker""",
-    "modules run uncompiled, and a step with a non-finite gradient is always skipped": """
-        torch_compile_learner torch_compile_learner_what_to_compile torch_compile_learner_dynamo_backend
-        torch_compile_learner_dynamo_mode torch_compile_worker torch_compile_worker_dynamo_backend
+    "only a learner's modules are compiled, and a step with a non-finite gradient is always skipped": """
+        torch_compile_learner_what_to_compile torch_compile_worker torch_compile_worker_dynamo_backend
         torch_compile_worker_dynamo_mode torch_ddp_kwargs torch_skip_nan_gradients""",
     "data is streamed as docs/offline.md describes": """
         input_read_method input_read_method_kwargs input_read_episodes input_read_batch_size input_compress_columns

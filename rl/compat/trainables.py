@@ -27,7 +27,7 @@ def as_trainable(trainable: Any) -> Any:
         trainable = get_algorithm_class(trainable)
     if not (isinstance(trainable, type) and issubclass(trainable, compat.Algorithm)):
         return trainable
-    adapter = _adapter(trainable)
+    adapter = _adapter(trainable)  # type: ignore[arg-type]
     for name, creator in registered_envs().items():  # Those from before Ray was imported.
         compat.register_env(name, creator)
     return adapter

@@ -66,6 +66,7 @@ class Batch:
         return f"Batch({len(self)} rows in {len(self.terminated)} segments: {', '.join(self.columns)})"
 
     def keys(self) -> KeysView[str]:
+        """The columns' names."""
         return self.columns.keys()
 
     @property

@@ -11,9 +11,12 @@ from rl.data.tree import Tree, tree_map
 def to_torch(tree: Tree, device: torch.device | str = "cpu") -> Tree:
     """Tensors on `device`, with float64 as float32. Object arrays, such as infos, stay as they are."""
 
+    # A copy to a GPU need not wait for the work that is queued there. One back from it must.
+    queued = torch.device(device).type != "cpu"
+
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            return leaf.to(device)
+            return leaf.to(device, non_blocking=queued)
         leaf = np.asarray(leaf)
         if leaf.dtype == object:
             return leaf
@@ -23,10 +26,15 @@ def to_torch(tree: Tree, device: torch.device | str = "cpu") -> Tree:
             leaf = leaf.astype(np.int64)
         elif not leaf.flags.writeable:  # Arrays in Ray's object store are read-only.
             leaf = leaf.copy()
-        return torch.from_numpy(leaf).to(device)
+        return torch.from_numpy(leaf).to(device, non_blocking=queued)
 
     return tree_map(convert, tree)
 
 
 def to_numpy(tree: Tree) -> Tree:
     return tree_map(lambda x: x.detach().cpu().numpy() if isinstance(x, torch.Tensor) else np.asarray(x), tree)
+
+
+def in_float32(tree: Tree) -> Tree:
+    """With the tensors that autocast has left in bfloat16 widened."""
+    return tree_map(lambda x: x.float() if isinstance(x, torch.Tensor) and x.dtype == torch.bfloat16 else x, tree)

@@ -1,54 +1,20 @@
 """Envs and modules in one process, turning out batches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-
-from rl.callbacks import Hooks
-from rl.core.rl_module.rl_module import RLModule
-from rl.core.rl_module.spec import Blueprint
 from rl.data.batch import Batch
-from rl.data.columns import Columns
-from rl.data.recorder import Recorder
-from rl.data.samples import Part, Samples
-from rl.env.episode import EpisodeSummary, MappingFn
-from rl.env.joint_state import JointState
-from rl.env.multi_agent_env import MultiAgentEnv
+from rl.data.samples import Samples
+from rl.env.episode import EpisodeSummary
 from rl.env.registry import env_name
-from rl.env.vector import GymVector
-from rl.env_runners import resuming
-from rl.env_runners.collector import Collector
-from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, make_envs
 from rl.env_runners.lane import Lane, require_finite
-from rl.env_runners.multi_agent import MultiAgentCollector
+from rl.env_runners.runner_setup import RunnerSetup
 from rl.env_runners.single_agent import SingleAgentCollector
-from rl.metrics import Entry, MetricsLogger
-from rl.ops.seeding import derive_seed, seed_globals
-from rl.runtime import LocalRuntime, Ref
+from rl.metrics import Entry
 from rl.runtime.threads import threads_for
-from rl.weights import WeightsHandle
 
 EVALUATION_CUT_STEPS = 2048  # Evaluation records only to check the data, and lets it go this often.
-
-
-@dataclass(frozen=True, kw_only=True)
-class EnvRunnerConfig:
-    """The settings of `AlgorithmConfig` that a runner needs."""
-
-    env: Any
-    env_config: Mapping[str, Any] = field(default_factory=dict)
-    num_envs_per_env_runner: int = 1
-    gym_env_vectorize_mode: str = "auto"
-    batch_mode: str = "truncate_episodes"
-    explore: bool = True
-    record_infos: bool = False
-    callbacks: Sequence[Callable[[], Any]] = ()
-    callback_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
-    in_evaluation: bool = False
-    seed: int | None = None
 
 
 @dataclass
@@ -60,104 +26,8 @@ class Fragment:
     metrics: list[Entry]
 
 
-class EnvRunner:
+class EnvRunner(RunnerSetup):
     """Steps envs with its own copy of each module. `worker_index` is 0 in process, and counts from 1 on Ray."""
-
-    def __init__(
-        self,
-        config: EnvRunnerConfig,
-        worker_index: int = 0,
-        restarts: int = 0,
-        share: Callable[[Any], Ref] = LocalRuntime.share,
-    ) -> None:
-        self.config, self.worker_index, self._share = config, worker_index, share
-        self.metrics = MetricsLogger(forwarding=True)
-        self._seed = self._first_seed = derive_seed(config.seed, "runner", config.in_evaluation, worker_index, restarts)
-        if worker_index and config.seed is not None:
-            seed_globals(self._seed)
-        self._hooks = Hooks(config.callbacks, config.callback_functions)
-        hook = self._fire if self._hooks.watch_episodes() else None
-        self._envs = envs = make_envs(
-            config.env,
-            config.env_config,
-            config.num_envs_per_env_runner,
-            config.gym_env_vectorize_mode,
-            worker_index,
-            want_single_envs=bool(hook) or config.in_evaluation or config.batch_mode == "complete_episodes",
-        )
-        self.env: Any = envs.env if isinstance(envs, GymVector) else envs
-        self.num_envs = envs.num_envs
-        self._surplus = 0
-        self._each_env = [envs.env] if isinstance(envs, GymVector) else envs.envs
-        self._settings = resuming.describe_settings(
-            config.env,
-            config.env_config,
-            self.num_envs,
-            type(envs),
-            config.batch_mode,
-            config.record_infos,
-            bool(hook),
-            config.seed,
-        )
-        rest = self._env_seeds(), np.random.default_rng(derive_seed(self._seed, "episodes")), hook, config.record_infos
-        try:
-            self._collector: Collector = (
-                MultiAgentCollector(envs.envs, *rest, worker_index)
-                if isinstance(envs, MultiAgentEnvs)
-                else SingleAgentCollector(envs, *rest)
-            )
-        except BaseException:
-            self.close()
-            raise
-
-    @property
-    def modules(self) -> dict[str, RLModule]:
-        """This runner's copy of each module."""
-        return {module_id: lane.actor.module for module_id, lane in self._collector.lanes.items()}
-
-    @property
-    def module(self) -> Any:
-        """As in RLlib: the module of a single-agent env, and `modules` for a multi-agent env."""
-        return self.modules if isinstance(self._envs, MultiAgentEnvs) else next(iter(self.modules.values()))
-
-    @property
-    def weight_versions(self) -> dict[str, int]:
-        return {module_id: lane.version for module_id, lane in self._collector.lanes.items()}
-
-    def describe(self, with_state: bool = False) -> EnvDescription:
-        envs, collector = self._envs, self._collector
-        masked = any(isinstance(info, dict) and Columns.ACTION_MASK in info for info in collector.first_infos)
-        if not isinstance(envs, MultiAgentEnvs):
-            return EnvDescription(
-                {None: envs.observation_space}, {None: envs.action_space}, masked, None, self.num_envs
-            )
-        assert isinstance(collector, MultiAgentCollector)
-        env = envs.envs[0]
-        agents = MultiAgentEnv.agent_ids(env) or collector.first_agents
-        return EnvDescription(
-            {agent: env.get_observation_space(agent) for agent in agents},
-            {agent: env.get_action_space(agent) for agent in agents},
-            masked,
-            JointState(env).space if with_state else None,
-            self.num_envs,
-        )
-
-    def set_modules(
-        self,
-        added: Mapping[str, Blueprint],
-        removed: Sequence[str],
-        mapping_fn: MappingFn,
-        weights: Sequence[WeightsHandle],
-    ) -> None:
-        """Change the modules and the mapping for the episodes that start from now on."""
-        lanes = {key: lane for key, lane in self._collector.lanes.items() if key not in removed}
-        lanes |= {key: Lane(key, blueprint, derive_seed(self._seed, "module", key)) for key, blueprint in added.items()}
-        self._collector.remap(lanes, mapping_fn)
-        self.load_weights(weights)
-
-    def load_weights(self, handles: Sequence[WeightsHandle]) -> None:
-        for handle in handles:
-            self._collector.lanes[handle.key].load(handle)
 
     def sample(self, num_timesteps: int) -> Fragment:
         """Take `num_timesteps` env steps: exactly with one agent, and at least with several or whole episodes."""
@@ -174,9 +44,7 @@ class EnvRunner:
             samples = Samples(env_steps=steps - self._surplus)
             for lane, batch in self._cut(samples.env_steps).items():
                 if collector.lanes.get(lane.module_id) is lane:  # A removed module only finishes its episodes.
-                    if statistics := lane.finish(batch):
-                        samples.statistics[lane.module_id] = [statistics]
-                    samples.parts[lane.module_id] = [Part(self._share(batch), 0, len(batch))]
+                    lane.ship(batch, samples, self._share)
         return self._fragment(samples)
 
     def evaluate(self, num_episodes: int) -> Fragment:
@@ -199,29 +67,6 @@ class EnvRunner:
                     self._cut(None)
         return self._fragment(Samples(env_steps=steps))
 
-    def get_state(self) -> dict[str, Any]:
-        """The episodes under way and every random stream, if the envs' states can be had."""
-        state = resuming.capture(self._collector, self._each_env, self._settings)
-        return {**state, "seed": self._seed, "surplus": self._surplus}
-
-    def set_state(self, state: Mapping[str, Any], env_steps: int) -> None:
-        """Go on from `state`, or else with new episodes, from streams that the run has not used up to `env_steps`."""
-        if resuming.resume(self._collector, self._each_env, self._settings, state):
-            self._seed, self._surplus = state["seed"], state["surplus"]
-            return
-        self._abandon()
-        self._seed = derive_seed(self._first_seed, "resumed", env_steps)
-        self._collector.rng = np.random.default_rng(derive_seed(self._seed, "episodes"))
-        self._collector.reseed(self._env_seeds())
-        for key, lane in self._collector.lanes.items():
-            lane.actor.rng.bit_generator.state = np.random.PCG64(derive_seed(self._seed, "module", key)).state
-
-    def close(self) -> None:
-        try:
-            self._hooks.fire("on_env_runner_stop", env_runner=self)
-        finally:
-            self._envs.close()
-
     @contextmanager
     def _running(self, training: bool) -> Iterator[None]:
         lanes = self._collector.lanes.values()
@@ -234,14 +79,6 @@ class EnvRunner:
             self._abandon()  # Half a step cannot be continued.
             raise
 
-    def _env_seeds(self) -> list[int]:
-        return [derive_seed(self._seed, "env", index) for index in range(self.num_envs)]
-
-    def _abandon(self) -> None:
-        self._collector.playing = self._surplus = 0
-        for lane in self._collector.lanes.values():
-            lane.recorder = Recorder()
-
     def _cut(self, limit: int | None) -> dict[Lane, Batch]:
         batches = self._collector.cut(limit)
         for batch in batches.values():
@@ -251,14 +88,3 @@ class EnvRunner:
     def _fragment(self, samples: Samples) -> Fragment:
         episodes, self._collector.finished = self._collector.finished, []
         return Fragment(samples, episodes, self.metrics.drain())
-
-    def _fire(self, name: str, episode: Any, env_index: int) -> None:
-        for hook in self._hooks[name]:
-            hook(
-                episode=episode,
-                env_runner=self,
-                metrics_logger=self.metrics,
-                env=self.env,
-                env_index=env_index,
-                rl_module=self.module,
-            )

@@ -1,9 +1,10 @@
 """One module on one runner: it acts, and its decisions are recorded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from rl.core.rl_module.actor import Actor, Memory
 from rl.core.rl_module.rl_module import Columnar, multiply_adds
@@ -12,15 +13,17 @@ from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.data.recorder import Recorder
+from rl.data.samples import Part, Samples
 from rl.data.tree import Tree
 from rl.errors import BadEnvData
+from rl.runtime import Ref
 from rl.weights import WeightsHandle
 
 
 class Lane:
-    def __init__(self, module_id: str, blueprint: Blueprint, seed: int) -> None:
+    def __init__(self, module_id: str, blueprint: Blueprint, seed: int, device: torch.device | str = "cpu") -> None:
         self.module_id = module_id
-        self.actor, self.recorder = Actor(blueprint, seed), Recorder()
+        self.actor, self.recorder = Actor(blueprint, seed, device), Recorder()
         self.cost = multiply_adds(self.actor.module)
         self.version = 0
         self._versions = np.zeros(0, np.int64)
@@ -40,12 +43,14 @@ class Lane:
         self.recorder.add_rows(streams, columns)
         return actions
 
-    def finish(self, batch: Batch) -> dict[int, Any]:
-        """Complete a batch for training, and return what each connector has to report."""
+    def ship(self, batch: Batch, into: Samples, share: Callable[[Any], Ref]) -> None:
+        """Complete a batch for training, and add it to `into` with what each connector has to report."""
         if Columns.ACTION_DIST_INPUTS in batch and Columns.ACTION_LOGP not in batch:
             batch[Columns.ACTION_LOGP] = self.actor.log_probs(batch.columns)
         found = {i: connector.finish_fragment(batch) for i, connector in enumerate(self.actor.connectors)}
-        return {i: statistics for i, statistics in found.items() if statistics is not None}
+        if statistics := {i: own for i, own in found.items() if own is not None}:
+            into.statistics[self.module_id] = [statistics]
+        into.parts[self.module_id] = [Part(share(batch), 0, len(batch))]
 
     def get_state(self) -> dict[str, Any]:
         """All but the weights, which the learners have."""

@@ -84,7 +84,8 @@ def _origin(lane: Lane, present: Mapping[str, Lane]) -> dict[str, Any]:
 def _lane(origin: Mapping[str, Any], present: Mapping[str, Lane]) -> Lane:
     if "like" not in origin:
         return present[origin["module_id"]]
-    like = present[origin["like"]].actor.blueprint
-    lane = Lane(origin["module_id"], replace(like, module_class=RandomRLModule) if origin["is_random"] else like, 0)
+    like = present[origin["like"]].actor
+    blueprint = replace(like.blueprint, module_class=RandomRLModule) if origin["is_random"] else like.blueprint
+    lane = Lane(origin["module_id"], blueprint, 0, like.device)
     lane.actor.module.set_state(origin["weights"])
     return lane

@@ -16,7 +16,7 @@ from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
-from rl.data.samples import Part, Samples
+from rl.data.samples import Samples
 from rl.data.tree import Tree
 from rl.env.episode import MappingFn, MultiAgentEpisode
 from rl.env_runners.collector import lane_of
@@ -95,9 +95,7 @@ class DataReader:
         assert self._stream
         samples = Samples()
         for lane, batch in self._batches(self._stream.take(num_timesteps), training=True).items():
-            if statistics := lane.finish(batch):
-                samples.statistics[lane.module_id] = [statistics]
-            samples.parts[lane.module_id] = [Part(self._share(batch), 0, len(batch))]
+            lane.ship(batch, samples, self._share)
             samples.env_steps += len(batch)
         self.metrics.log_value("num_passes_over_data", self._stream.passes, reduce="min")
         return Fragment(samples, [], self.metrics.drain())

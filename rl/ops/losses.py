@@ -11,6 +11,7 @@ def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float, clip_high:
 
 
 def squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
+    """Per row, and not halved."""
     return torch.nn.functional.mse_loss(predictions, targets, reduction="none")
 
 

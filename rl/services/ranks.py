@@ -32,7 +32,7 @@ class Ranks:
                 if any(entry.address == "127.0.0.1" for entry in entries):
                     os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         timeout = datetime.timedelta(seconds=learner.config.learner_timeout_s)
-        dist.init_process_group("nccl" if learner.device.type == "cuda" else "gloo", timeout=timeout)
+        dist.init_process_group(learner.peers.backend, timeout=timeout)
         learner.peers.rank, learner.peers.size = self.rank, self.size
         learner.after_peers_joined()
 

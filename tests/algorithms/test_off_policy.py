@@ -11,7 +11,7 @@ import rl
 from rl.algorithms.dqn import DQNModule
 from rl.algorithms.sac import SACModule
 from rl.cli.presets import default_config
-from rl.core.learner.optimizers import Adam
+from rl.core.learner.adam import Adam
 from rl.core.rl_module.distributions import SquashedGaussian
 from rl.core.rl_module.rl_module import with_time_axis
 from rl.data.tensors import to_numpy, to_torch

@@ -9,7 +9,7 @@ from torch import nn
 from benchmarks.sides import rllib_sac_config
 from rl.core.learner.minibatches import DeviceBatch
 from rl.data.tensors import to_torch
-from rl.ops.returns import vtrace
+from rl.ops.vtrace import vtrace
 from tests.helpers import MODULE, random_batch, sharpen, small
 
 pytestmark = pytest.mark.xdist_group("rllib")  # Importing it once is slow enough.

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.ops.returns import generalized_advantages, vtrace
+from rl.ops.returns import generalized_advantages
+from rl.ops.vtrace import vtrace
 
 lengths = st.lists(st.integers(1, 20), min_size=1, max_size=5)
 unit, seeds = st.floats(0, 1), st.integers(0, 10_000)

@@ -19,8 +19,8 @@ from rl.data.columns import Columns
 from rl.data.encoding import is_plain
 from rl.data.samples import Samples
 from rl.ops.losses import clipped_surrogate, squared_error
-from rl.ops.returns import capped_ratios
 from rl.ops.seeding import derive_seed
+from rl.ops.vtrace import capped_ratios
 
 TARGET_DIST_INPUTS, IMPORTANCE = "target_network_action_dist_inputs", "importance"
 

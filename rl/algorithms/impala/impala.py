@@ -13,7 +13,7 @@ from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import squared_error
-from rl.ops.returns import vtrace
+from rl.ops.vtrace import vtrace
 
 
 class IMPALALearner(ActorCriticLearner):

@@ -115,6 +115,8 @@ class LLMConfig(AlgorithmConfig):
         super().validate()
         if self.model is None:
             raise ValueError("There is no model to train. Set rl_module(model=...) to a hub name or a folder.")
+        if self.num_gpus_per_env_runner and not self.num_env_runners:
+            raise ValueError("num_gpus_per_env_runner reserves GPUs on Ray. Set num_env_runners too, or drop it.")
         self.refuse_idle(not self.lora_rank, "lora_rank is set", "lora_alpha", "lora_targets")
         self.refuse_idle(not self.save_path, "save_path is set", "save_interval", "max_checkpoints")
         self.refuse_idle(self.loss_reduce_mode != "fixed-length", "loss_reduce_mode is 'fixed-length'", "fixed_length")

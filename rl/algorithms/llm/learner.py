@@ -1,6 +1,5 @@
 """The learner of a language model: micro-batches, the reductions, and FSDP2 over several learners."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from rl.core.learner import Learner
 from rl.core.learner.minibatches import DeviceBatch
+from rl.core.learner.optimizers import Norm
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
@@ -86,17 +86,10 @@ class LLMLearner(Learner):
         for name, value in zip(sums, self.peers.sum(*map(float, sums.values()))):
             self.metrics.log_value((module_id, name), value, reduce="mean")
 
-    def step_optimizers(self, module_id: str, parameters: Sequence[Tensor], rows: int) -> list[float]:
+    def step_optimizers(self, module_id: str, parameters: Sequence[Tensor], rows: int) -> list[Norm]:
         if not rows:
             self.accumulate_gradients(module_id, {})
-        limit, optimizers, norms = self.module_configs[module_id].grad_clip, self.optimizers[module_id].values(), []
-        for managed in optimizers:  # Unlike `managed.clip`, this makes no copy of the gradients, and takes shards.
-            norm = whole(torch.nn.utils.get_total_norm([p.grad for p in managed.parameters if p.grad is not None]))
-            norms.append(float(norm))
-            if limit and limit < norms[-1] < math.inf:
-                torch._foreach_mul_([p.grad for p in managed.parameters if p.grad is not None], limit / norms[-1])
-        for managed in optimizers if math.isfinite(sum(norms)) else ():
-            managed.optimizer.step()
+        norms = self.clip_and_step(module_id)
         for parameter in parameters:  # They are as large as the model, and of no use while it samples.
             parameter.grad = None
         return norms

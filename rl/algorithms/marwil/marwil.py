@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rl.algorithms.actor_critic import gae_columns
@@ -22,7 +23,7 @@ class MARWILLearner(Learner):
     """Cloning, with each action weighted by exp(beta × its advantage over the advantages' running size)."""
 
     def build(self) -> None:
-        self.squared_advantages: dict[str, float] = {}
+        self.squared_advantages: dict[str, Any] = {}  # A tensor during an update, and a number between two.
         super().build()
 
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
@@ -36,10 +37,9 @@ class MARWILLearner(Learner):
         squared = masked_mean(advantages.square(), mask)
 
         average = self._average(module_id)
-        if math.isfinite(latest := squared.item()):
-            average += config.moving_average_sqd_adv_norm_update_rate * (latest - average)
-        self.squared_advantages[module_id] = average
-        weights = (advantages.detach() * (config.beta / (1e-8 + math.sqrt(average)))).exp()
+        moved = average + config.moving_average_sqd_adv_norm_update_rate * (squared.detach().double() - average)
+        self.squared_advantages[module_id] = average = torch.where(moved.isfinite(), moved, average)
+        weights = (advantages.detach() * (config.beta / (1e-8 + average.sqrt()))).exp()
         weights = weights.clamp(max=config.max_advantage_weight or math.inf)
         policy_loss = -masked_mean(weights * policy.logp(batch[Columns.ACTIONS]), mask)
 
@@ -52,7 +52,7 @@ class MARWILLearner(Learner):
     def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
         for module_id, rows in self.updated.items():
-            self.squared_advantages[module_id] = self.peers.mean(self._average(module_id), rows)
+            self.squared_advantages[module_id] = self.peers.mean(float(self._average(module_id)), rows)
 
     def remove_module(self, module_id: str) -> None:
         super().remove_module(module_id)
@@ -65,7 +65,7 @@ class MARWILLearner(Learner):
         super().set_state(state)
         self.squared_advantages = dict(state.get("squared_advantages", {}))
 
-    def _average(self, module_id: str) -> float:
+    def _average(self, module_id: str) -> Any:
         return self.squared_advantages.get(module_id, self.module_configs[module_id].moving_average_sqd_adv_norm_start)
 
 

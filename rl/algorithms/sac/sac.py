@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rl.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from rl.algorithms.setting import FLAG, POSITIVE, SCHEDULE, Kind, number, one_of, training
-from rl.core.learner.optimizers import Adam
+from rl.core.learner.adam import Adam
 from rl.core.learner.replay_learner import ReplayLearner
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.sac_module import SACModule
@@ -33,7 +33,7 @@ class SACLearner(ReplayLearner):
         module: Any = self.module[module_id]
         target, following, mask = self.target(module_id).module, batch[Columns.NEXT], batch.get(Columns.LOSS_MASK)
         noise, next_noise = (None, None) if module.is_discrete else batch[Columns.NOISE].unbind(-2)
-        features, alpha = fwd_out[Columns.EMBEDDINGS], math.exp(module.log_alpha.item())
+        features, alpha = fwd_out[Columns.EMBEDDINGS], module.log_alpha.detach().exp()
 
         with torch.no_grad():
             logits = module.forward_train(following)[Columns.ACTION_DIST_INPUTS]
@@ -81,7 +81,7 @@ class SACLearner(ReplayLearner):
         return None if module.is_discrete else rng.standard_normal((*rows, 2, module.action_head.size // 2), np.float32)
 
 
-def soft_values(module: Any, features: Tensor, logits: Tensor, alpha: float, noise: Any) -> tuple[Tensor, Tensor]:
+def soft_values(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any) -> tuple[Tensor, Tensor]:
     """The lower critic's value less alpha × the log-prob, and the log-prob, under the policy that `logits` give.
 
     Both are expectations for discrete actions, and those of one sample for continuous ones.
@@ -93,7 +93,7 @@ def soft_values(module: Any, features: Tensor, logits: Tensor, alpha: float, noi
     else:
         actions, log_probs = policy.from_noise(noise)
         values = reduce(torch.minimum, module.q_values(features, actions))
-    return torch.sub(values, log_probs, alpha=alpha), log_probs
+    return torch.addcmul(values, log_probs, alpha, value=-1), log_probs
 
 
 def _target_entropy(module: Any, config: Any, batch: Columnar) -> Any:

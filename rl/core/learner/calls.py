@@ -61,6 +61,21 @@ def update(
     return report, publish(learner, list(learner.updated), share)
 
 
+def merged(reports: Sequence[Report]) -> dict[tuple[str, ...], tuple[str, Any]]:
+    """All learners' reports of one update as one: per result key, its reduction and its value."""
+    results = {}
+    for path in {path: None for report in reports for path in report}:
+        (reduction, *_), values, rows = zip(*[report[path] for report in reports if path in report])
+        if reduction in ("sum", "lifetime_sum", "min", "max"):
+            value = {"min": min, "max": max}.get(reduction, sum)(values)
+        elif reduction in ("mean", "ema") and len(values) > 1 and sum(rows):
+            value = sum(own * count for own, count in zip(values, rows) if count) / sum(rows)
+        else:
+            value = values[0]
+        results[path] = reduction, value
+    return results
+
+
 def publish(learner: Learner, module_ids: Sequence[str], share: Share) -> dict[str, Packed]:
     """Copies of this learner's part of these modules, and of any module that shares an encoder with them."""
     shared = {learner.module[key].model_config.get("shared_encoder") for key in module_ids} - {None}

@@ -5,27 +5,31 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rl.core.learner.minibatches import DeviceBatch
-from rl.core.learner.optimizers import DEFAULT_OPTIMIZER, Adam, ManagedOptimizer, schedulers_for
-from rl.core.learner.peers import Peers
+from rl.core.learner.module_holder import ModuleHolder
+from rl.core.learner.optimizers import Norm, any_not_finite
 from rl.core.learner.settings import Settings
-from rl.core.rl_module.rl_module import Columnar, RLModule, multiply_adds
+from rl.core.rl_module.rl_module import Columnar, multiply_adds
 from rl.core.rl_module.spec import Blueprint
 from rl.data.batch import Batch
-from rl.data.columns import DEFAULT_MODULE_ID
-from rl.errors import refuse_unknown_hooks, require_module, suggest
-from rl.metrics import MetricsLogger
-from rl.ops.schedules import Schedule
-from rl.ops.seeding import derive_seed
+from rl.data.tensors import in_float32
+from rl.errors import refuse_unknown_hooks
 from rl.runtime.threads import threads_for
 
 STEPS_SAMPLED = "num_env_steps_sampled_lifetime"
+_HOOKS = ("prepare_batch", "minibatches", "accumulate_gradients", "step_optimizers", "compute_loss_for_module")
+_RLLIBS_HOOKS = (
+    "compute_losses",
+    "compute_gradients",
+    "postprocess_gradients",
+    "apply_gradients",
+    "configure_optimizers",
+)
 
 
-class Learner:
+class Learner(ModuleHolder):
     """An algorithm subclasses it and defines `compute_loss_for_module`. The other public steps can be replaced.
 
     Each module is trained on its own batch with its own optimisers. With several learners, each holds a shard.
@@ -35,104 +39,16 @@ class Learner:
     standardized_columns: Sequence[str] = ()
     # Whether each of several learners gets all of a batch, and not a shard.
     takes_whole_batches = False
-    # What a module must be for this learner to train it.
-    module_class: type[RLModule] = RLModule
     # RLlib calls these, and we have other steps in their place.
-    foreign_hooks: tuple[str, ...] = (
-        "compute_losses",
-        "compute_gradients",
-        "postprocess_gradients",
-        "apply_gradients",
-        "configure_optimizers",
-    )
+    foreign_hooks: tuple[str, ...] = _RLLIBS_HOOKS
 
     def __init__(self, *, config: Settings, blueprints: Mapping[str, Blueprint], rank: int = 0) -> None:
-        refuse_unknown_hooks(
-            type(self), Learner, lambda name: name.startswith(self.foreign_hooks) or name in _OWN_HOOKS
-        )
-        self.config, self._blueprints = config, blueprints
-        self.device = torch.device("cuda" if config.num_gpus_per_learner else "cpu")
-        if config.num_gpus_per_learner and not torch.cuda.is_available():
-            raise ValueError("num_gpus_per_learner is above 0, but torch finds no CUDA device. Set it to 0.")
-        self.peers, self.metrics = Peers(self.device), MetricsLogger()
-        self.module: dict[str, RLModule] = {}
-        self.module_configs: dict[str, Settings] = {}
-        self.optimizers: dict[str, dict[str, ManagedOptimizer]] = {}
-        self.timestep = 0
+        refuse_unknown_hooks(type(self), Learner, lambda name: name.startswith(self.foreign_hooks) or name in _HOOKS)
+        super().__init__(config, blueprints, rank)
         # The modules of the running update, with this learner's rows in the last minibatch of each.
         self.updated: dict[str, int] = {}
         # True during a module's last minibatch, whose loss terms are the ones reported.
         self.is_last_minibatch = True
-        self._rng = np.random.default_rng(derive_seed(config.seed, "learner", rank))
-
-    def build(self) -> None:
-        """Make the modules and their optimisers."""
-        for module_id, blueprint in self._blueprints.items():
-            self.add_module(module_id, blueprint, self.config.get_config_for_module(module_id))
-
-    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
-        module = blueprint.build(derive_seed(config.seed, "module", module_id)).to(self.device)
-        if name := module.model_config.get("shared_encoder"):
-            _share_encoder(
-                module_id,
-                module,
-                [m for m in self.module.values() if m.model_config.get("shared_encoder") == name],
-            )
-        self.module[module_id], self.module_configs[module_id], self.optimizers[module_id] = (
-            module,
-            config,
-            {},
-        )
-        if any(parameter.requires_grad for parameter in module.parameters()):
-            if not isinstance(module, self.module_class):
-                raise TypeError(
-                    f"{type(self).__name__} cannot train {module_id!r}, which is a {type(module).__name__}. "
-                    f"Make its class a subclass of rl.{self.module_class.__name__}."
-                )
-            self.configure_optimizers_for_module(module_id=module_id, config=config)
-
-    def remove_module(self, module_id: str) -> None:
-        for by_module in (self.module, self.module_configs, self.optimizers):
-            by_module.pop(module_id, None)
-        self.metrics.delete(module_id)
-
-    def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
-        """Call `register_optimizer` for each of the module's optimisers. The default is one Adam."""
-        optimizer = Adam(self.get_parameters(self.module[module_id]))
-        self.register_optimizer(module_id=module_id, optimizer=optimizer, lr_or_lr_schedule=config.lr)
-
-    def register_optimizer(
-        self,
-        *,
-        module_id: str,
-        optimizer: torch.optim.Optimizer,
-        optimizer_name: str = DEFAULT_OPTIMIZER,
-        params: Sequence[Tensor] | None = None,
-        lr_or_lr_schedule: Schedule | None = None,
-    ) -> None:
-        """Have `optimizer` stepped after each of the module's minibatches. Without a rate, it keeps its own."""
-        owner = f"optimiser {optimizer_name!r} of module {module_id!r}"
-        if optimizer_name in self.optimizers[module_id]:
-            raise ValueError(f"The {owner} is registered twice. Give the second an optimizer_name of its own.")
-        factories = schedulers_for(self.module_configs[module_id].lr_schedulers, module_id, optimizer_name)
-        managed = ManagedOptimizer(optimizer, lr_or_lr_schedule, factories, owner)
-        if not set(map(id, params or ())) <= set(map(id, managed.parameters)):
-            raise ValueError(f"params has tensors that the {owner} does not hold. Give it the same ones.")
-        managed.follow_schedule(self.timestep)
-        self.optimizers[module_id][optimizer_name] = managed
-
-    def get_optimizer(self, module_id: str = DEFAULT_MODULE_ID, optimizer_name: str = DEFAULT_OPTIMIZER) -> Any:
-        """The torch optimiser that was registered under these names."""
-        require_module("module_id", module_id, self.module)
-        known = self.optimizers[module_id]
-        if optimizer_name not in known:
-            raise ValueError(
-                f"{module_id!r} has no optimiser {optimizer_name!r}.{suggest(optimizer_name, known, 'It has')}"
-            )
-        return known[optimizer_name].optimizer
-
-    def get_parameters(self, module: RLModule) -> list[Tensor]:
-        return list(module.parameters())
 
     def update(self, batches: Mapping[str, Batch | None], timesteps: dict[str, int]) -> None:
         """Train each module on its batch. All learners get the same ids, with None where they have no rows."""
@@ -172,7 +88,8 @@ class Learner:
         """A gradient step per minibatch, then the schedulers'. `last` indexes the update's last one, if it is here."""
         module, config, optimizers = self.module[module_id], self.module_configs[module_id], self.optimizers[module_id]
         held = [parameter for managed in optimizers.values() for parameter in managed.parameters]
-        parameters, skipped, norms = list(dict.fromkeys([*module.parameters(), *held])), 0, []
+        parameters, norms = list(dict.fromkeys([*module.parameters(), *held])), []
+        skipped: Any = 0  # On a GPU it becomes a tensor: nothing in this loop may wait for the device.
         module.train()
         try:
             for index, (minibatch, rows) in enumerate(minibatches):
@@ -183,7 +100,7 @@ class Learner:
                     self.accumulate_gradients(module_id, minibatch)
                     self.updated[module_id] = rows
                 norms = self.step_optimizers(module_id, parameters, rows)
-                skipped += not math.isfinite(sum(norms))
+                skipped = skipped + any_not_finite(norms)
         finally:
             module.eval()
             self.is_last_minibatch = True
@@ -208,28 +125,22 @@ class Learner:
 
     def accumulate_gradients(self, module_id: str, minibatch: Columnar) -> None:
         """Leave the gradient of the minibatch's mean loss in the parameters' `grad`."""
-        loss = self.compute_loss_for_module(
-            module_id=module_id,
-            config=self.module_configs[module_id],
-            batch=minibatch,
-            fwd_out=self.module[module_id].forward_train(minibatch),
-        )
+        config = self.module_configs[module_id]
+        with self.precision():
+            fwd_out = self.module[module_id].forward_train(minibatch)
+            fwd_out = in_float32(fwd_out) if self.config.mixed_precision else fwd_out
+            loss = self.compute_loss_for_module(module_id=module_id, config=config, batch=minibatch, fwd_out=fwd_out)
         loss.backward()
         if self.is_last_minibatch:
             self.metrics.log_value((module_id, "total_loss"), loss, window=1)
 
-    def step_optimizers(self, module_id: str, parameters: Sequence[Tensor], rows: int) -> list[float]:
+    def step_optimizers(self, module_id: str, parameters: Sequence[Tensor], rows: int) -> list[Norm]:
         """Average the gradients over the learners, clip them, and step unless one is not finite.
 
         Returns each optimiser's gradient norm. All learners call it, those with 0 `rows` in this minibatch too.
         """
-        config, optimizers = self.module_configs[module_id], self.optimizers[module_id].values()
         self.peers.average_gradients(parameters, rows)
-        norms = [managed.clip(config.grad_clip, config.grad_clip_by) for managed in optimizers]
-        if math.isfinite(sum(norms)):
-            for managed in optimizers:
-                managed.optimizer.step()
-        return norms
+        return self.clip_and_step(module_id)
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         """The mean loss of one minibatch. `fwd_out` is the module's `forward_train(batch)`."""
@@ -240,35 +151,6 @@ class Learner:
 
     def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         """Called once per update, after the last epoch. `self.updated` lists the modules that were trained."""
-
-    def after_peers_joined(self) -> None:
-        """Called once, after `build`, when there are several learners and they can reach each other."""
-
-    def weights_to_publish(self, module_id: str) -> Mapping[str, Tensor] | None:
-        """This learner's part of a module's next version: all of it on the first, unless the module is sharded."""
-        return None if self.peers.rank else self.module[module_id].state_dict()
-
-    def get_state(self) -> dict[str, Any]:
-        """All learners are asked at once, so it may gather from them. The first one's answer counts."""
-        return {
-            "modules": {key: module.get_state() for key, module in self.module.items()},
-            "optimizers": {key: {n: o.get_state() for n, o in own.items()} for key, own in self.optimizers.items()},
-            "timestep": self.timestep,
-            "metrics": self.metrics.get_state(),
-            "rng": self._rng.bit_generator.state,
-        }
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        self.timestep = state["timestep"]
-        if self.peers.rank == 0:
-            self._rng.bit_generator.state = state["rng"]
-            self.metrics.set_state(state.get("metrics", {}))
-        for key, weights in state["modules"].items():
-            self.module[key].set_state(weights)
-            for name, managed in self.optimizers[key].items():
-                if name in state["optimizers"][key]:
-                    managed.set_state(state["optimizers"][key][name])
-                managed.follow_schedule(self.timestep)
 
     def _prepare(self, module_id: str, batch: Batch | None) -> DeviceBatch | None:
         data, columns = None, {}
@@ -285,21 +167,3 @@ class Learner:
         if data:
             data.add(columns)
         return data
-
-
-_OWN_HOOKS = ("prepare_batch", "minibatches", "accumulate_gradients", "step_optimizers", "compute_loss_for_module")
-
-
-def _share_encoder(module_id: str, module: Any, others: Sequence[Any]) -> None:
-    def shapes(owner: Any) -> Any:
-        return [parameter.shape for parameter in owner.encoder.parameters()]
-
-    if not isinstance(getattr(module, "encoder", None), torch.nn.Module):
-        raise ValueError(f"{module_id!r} has a shared_encoder in its model_config, but no attribute `encoder`.")
-    if others:
-        if shapes(module) != shapes(others[0]):
-            raise ValueError(
-                f"{module_id!r} cannot use its shared_encoder, whose layers have other sizes. "
-                "Give these modules the same observation space and encoder options."
-            )
-        module.encoder = others[0].encoder

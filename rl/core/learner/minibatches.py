@@ -63,15 +63,17 @@ class DeviceBatch:
         units, columns, unit_rows = self.units, self.columns, self._unit_rows
         if rng is not None and count > 1:
             order = rng.permutation(units)
-            picks = torch.from_numpy(order).to(self._device)
+            picks = to_torch(order, self._device)
             columns = tree.tree_map(lambda x: x.index_select(0, picks) if isinstance(x, Tensor) else x[order], columns)
             unit_rows = unit_rows[order]
         index = np.arange(count + 1)
         bounds = index * (units // count) + np.minimum(index, units % count)
         rows = np.diff(np.concatenate([[0], unit_rows.cumsum()])[bounds]).tolist()
-        sizes = np.diff(bounds).tolist()
-        pieces = tree.tree_map(
-            lambda x: iter(x.split(sizes) if isinstance(x, Tensor) else np.split(x, bounds[1:-1])), columns
-        )
-        for real_rows in rows:
-            yield tree.tree_map(next, pieces), real_rows
+        return zip(pieces(columns, np.diff(bounds).tolist()), rows)
+
+
+def pieces(columns: Columnar, sizes: list[int]) -> Iterator[Columnar]:
+    """Views of consecutive parts of every column."""
+    cuts = np.cumsum(sizes[:-1], dtype=int)
+    parts = tree.tree_map(lambda x: iter(x.split(sizes) if isinstance(x, Tensor) else np.split(x, cuts)), columns)
+    return (tree.tree_map(next, parts) for _ in sizes)

@@ -12,29 +12,10 @@ from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from rl.ops.schedules import Schedule, value_at
+from rl.weights.layout import is_sharded
 
 DEFAULT_OPTIMIZER = "default_optimizer"
-
-
-class Adam(torch.optim.Adam):
-    """Torch's fused Adam. The plain case goes straight to the kernel: the way there costs more than a small step."""
-
-    def __init__(self, params: Any, **options: Any) -> None:
-        super().__init__(params, fused=True, **options)
-
-    def step(self, closure: Any = None) -> Any:
-        group, *others = self.param_groups
-        parameters = [p for p in group["params"] if p.grad is not None]
-        states = [self.state.get(p) for p in parameters]
-        unusual = closure or others or group["amsgrad"] or group["decoupled_weight_decay"]
-        if unusual or not (states and all(states)):
-            return super().step(closure)
-        steps, means, squares = ([s[name] for s in states if s] for name in ("step", "exp_avg", "exp_avg_sq"))
-        options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        options["beta1"], options["beta2"] = group["betas"]
-        with torch.no_grad():
-            torch._foreach_add_(steps, 1)
-            torch._fused_adam_(parameters, [p.grad for p in parameters], means, squares, [], steps, **options)
+Norm = float | Tensor  # A GPU's stays there, since reading it would wait for the device.
 
 
 class ManagedOptimizer:
@@ -43,6 +24,7 @@ class ManagedOptimizer:
     ) -> None:
         self.optimizer = optimizer
         self.parameters: list[Tensor] = [p for group in optimizer.param_groups for p in group["params"]]
+        self._is_large = sum(p.numel() for p in self.parameters) > 2**24 or any(map(is_sharded, self.parameters))
         self._schedule = lr if isinstance(lr, Sequence) else None
         if self._schedule and factories:
             raise ValueError(
@@ -58,19 +40,15 @@ class ManagedOptimizer:
     def lr(self) -> float:
         return self._rates()[0]
 
-    def clip(self, limit: float | None, by: str) -> float:
+    def clip(self, limit: float | None, by: str) -> Norm:
         """Clip the gradients, and return their global norm from before."""
         grads = [p.grad for p in self.parameters if p.grad is not None]
-        if not grads:
-            return 0.0
-        flat = torch.cat([grad.reshape(-1) for grad in grads])
-        norm = math.sqrt(flat.dot(flat).item())
-        if math.isinf(norm):  # Large gradients overflow only when squared.
-            norm = flat.double().norm().item()
-        if limit is None or not limit < norm < math.inf:
+        norm = self._norm(grads) if grads else 0.0
+        if limit is None or not (isinstance(norm, Tensor) or limit < norm < math.inf):
             return norm
         if by == "global_norm":
-            torch._foreach_mul_(grads, limit / norm)
+            scale: Any = (limit / norm).clamp(max=1).float() if isinstance(norm, Tensor) else limit / norm
+            torch._foreach_mul_(grads, scale)
         elif by == "norm":
             for grad in grads:
                 grad.mul_((limit / grad.norm()).clamp(max=1))
@@ -78,6 +56,17 @@ class ManagedOptimizer:
             for grad in grads:
                 grad.clamp_(-limit, limit)
         return norm
+
+    def step(self, skip: bool | Tensor) -> None:
+        """A fused optimiser reads `skip` on the device. For any other, we must wait for it."""
+        if isinstance(skip, Tensor) and getattr(self.optimizer, "_step_supports_amp_scaling", False):
+            vars(self.optimizer)["found_inf"] = skip.float()  # As torch's GradScaler passes it.
+            try:
+                self.optimizer.step()
+            finally:
+                del vars(self.optimizer)["found_inf"]
+        elif not skip:
+            self.optimizer.step()
 
     def step_schedulers(self, times: int = 1) -> None:
         if self.schedulers:
@@ -110,6 +99,16 @@ class ManagedOptimizer:
         if state["rates"] and not self.schedulers and state["initial_rates"] == self._initial_rates:
             self._set_rates(state["rates"])  # Someone may have set the rate by hand.
 
+    def _norm(self, grads: list[Tensor]) -> Norm:
+        if self._is_large:  # Too costly to copy, and a step that long can afford to wait.
+            norm: Any = torch.nn.utils.get_total_norm(grads)
+            return float(norm.full_tensor() if is_sharded(norm) else norm)
+        flat = torch.cat([grad.reshape(-1) for grad in grads]) if len(grads) > 1 else grads[0].reshape(-1)
+        if flat.is_cpu and (squares := flat.dot(flat).item()) != math.inf:
+            return math.sqrt(squares)
+        norm = torch.linalg.vector_norm(flat, dtype=torch.float64)  # Large gradients overflow only when squared.
+        return norm.item() if norm.is_cpu else norm
+
     def _start_schedulers(self) -> None:
         self._position = 0
         self._set_rates(self._initial_rates)
@@ -140,6 +139,11 @@ class ManagedOptimizer:
     def _set_rates(self, rates: Sequence[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
             group["lr"] = rate
+
+
+def any_not_finite(norms: Sequence[Norm]) -> bool | Tensor:
+    total = sum(norms)
+    return ~total.isfinite() if isinstance(total, Tensor) else not math.isfinite(total)
 
 
 def schedulers_for(setting: Any, module_id: str, optimizer_name: str) -> list[Any]:

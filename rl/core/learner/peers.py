@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 class Peers:
     def __init__(self, device: torch.device) -> None:
-        self.rank, self.size, self._device = 0, 1, device
+        self.rank, self.size = 0, 1
+        # Counts and flags go through gloo, so that reading them never waits for a GPU.
+        self.backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         self._listener: socket.socket | None = None
 
     def listen(self, host: str) -> tuple[str, int]:
@@ -30,15 +32,14 @@ class Peers:
         timeout = datetime.timedelta(seconds=timeout_s)
         listener = self._listener.detach() if self._listener else None
         store = dist.TCPStore(*address, size, rank == 0, timeout, master_listen_fd=listener)
-        backend = "nccl" if self._device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+        dist.init_process_group(self.backend, store=store, rank=rank, world_size=size, timeout=timeout)
         self.rank, self.size = rank, size
 
     def sum(self, *values: float) -> list[float]:
         """Each value, summed over the learners. All of them must call it."""
         if self.size == 1:
             return list(values)
-        total = torch.tensor(values, dtype=torch.float64, device=self._device)
+        total = torch.tensor(values, dtype=torch.float64)
         dist.all_reduce(total)
         return total.tolist()
 
@@ -59,13 +60,13 @@ class Peers:
         """Turn the gradient of this learner's mean loss over `rows` rows into that of the mean over all rows."""
         if self.size == 1:
             return
-        used = [float(p.grad is not None) for p in parameters]
-        grads = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
-        flat = torch.cat([*grads, grads[0].new_tensor([*used, 1.0])]) * rows
-        dist.all_reduce(flat)
-        *means, users, _ = (flat / flat[-1].clamp(min=1)).split([*map(len, grads), len(used), 1])
-        for parameter, mean, is_used in zip(parameters, means, users.tolist()):
-            parameter.grad = mean.view_as(parameter).to(parameter.dtype) if is_used else None
+        total, *users = self.sum(rows, *[bool(rows) and p.grad is not None for p in parameters])
+        used = [p for p, count in zip(parameters, users) if count]
+        if used:
+            flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in used])
+            dist.all_reduce(flat.mul_(rows / total))
+            for parameter, mean in zip(used, flat.split([p.numel() for p in used])):
+                parameter.grad = mean.view_as(parameter).to(parameter.dtype)
 
     def average_buffers(self, module: nn.Module, rows: int) -> None:
         """Make running statistics, such as batch norm's, the same on all learners."""

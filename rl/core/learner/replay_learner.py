@@ -1,5 +1,6 @@
 """A learner that stores what it is given, and trains on draws from all that it has stored."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl.core.learner.minibatches import ROWS_PER_PASS, pieces
 from rl.core.learner.targets import TargetLearner
 from rl.core.rl_module.rl_module import Columnar, multiply_adds
 from rl.data.batch import Batch
@@ -77,8 +79,8 @@ class ReplayLearner(TargetLearner):
             if mask is not None:
                 self._td_errors = (errors * mask).sum(1) / mask.sum(1)
         if self.is_last_minibatch:
-            real = values if mask is None else values[:, mask]
-            report = {"qf_mean": real.mean(), "qf_min": real.min(), "qf_max": real.max(), **losses}
+            low, high = (values if mask is None else values.where(mask, pad) for pad in (math.inf, -math.inf))
+            report = {"qf_mean": masked_mean(values.mean(0), mask), "qf_min": low.min(), "qf_max": high.max(), **losses}
             self.metrics.log_dict({**report, "td_error_mean": masked_mean(errors, mask)}, key=module_id, window=1)
         return list(losses.values())
 
@@ -125,28 +127,36 @@ class ReplayLearner(TargetLearner):
         return int(count) if len(replay) else 0
 
     def _replayed(self, module_id: str, count: int) -> Iterator[tuple[Columnar, int]]:
-        """`count` minibatches. After each one's gradient step, the priorities and the target catch up."""
-        module, config, rng = self.module[module_id], self.module_configs[module_id], self._draws
-        replay, target, pace = self.replays[module_id], self.target(module_id), self._paces[module_id]
-        size, total = self.config.train_batch_size_per_learner, self.config.total_train_batch_size
-        own = slice(self.peers.rank * size, (self.peers.rank + 1) * size)
-        length = module.model_config.get("max_seq_len", 20) if module.is_sequence() else None
-        shape = (total,) if length is None else (total, length)
-        beta = value_at(config.replay_buffer_config.get("beta", DEFAULT_BETA), self.timestep)
-        fewest, most = np.broadcast_to(config.n_step, 2).tolist()
-        for _ in range(count):
-            steps, weights = replay.draw(total, rng, beta)
-            n_step = fewest if fewest == most else int(rng.integers(fewest, most + 1))
-            columns = replay.transitions(steps[own], n_step, config.gamma, length)
-            if weights is not None:
-                columns[Columns.WEIGHTS] = weights[own] if length is None else weights[own, None]
-            if (noise := self.draw_noise(module, shape, rng)) is not None:
-                columns[Columns.NOISE] = noise[own]
-            yield to_torch(columns, self.device), size if length is None else int(columns[Columns.LOSS_MASK].sum())
-
-            if weights is not None:
-                replay.update_priorities(steps, to_numpy(self.peers.gather(self._td_errors)))
+        """`count` minibatches. After each one's gradient step, the target catches up."""
+        config, target, pace = self.module_configs[module_id], self.target(module_id), self._paces[module_id]
+        for minibatch in self._drawn(module_id, count):
+            yield minibatch
             if self.timestep - pace.last_target_update >= config.target_network_update_freq:
                 pace.last_target_update = self.timestep
                 target.follow(config.tau)
         self.metrics.log_value((module_id, "num_target_updates"), target.updates, reduce="item")
+
+    def _drawn(self, module_id: str, count: int) -> Iterator[tuple[Columnar, int]]:
+        """Many are drawn and moved to the device at once, unless each needs the last one's priorities."""
+        module, config, rng = self.module[module_id], self.module_configs[module_id], self._draws
+        replay = self.replays[module_id]
+        size, total = self.config.train_batch_size_per_learner, self.config.total_train_batch_size
+        length = module.model_config.get("max_seq_len", 20) if module.is_sequence() else None
+        beta = value_at(config.replay_buffer_config.get("beta", DEFAULT_BETA), self.timestep)
+        fewest, most = np.broadcast_to(config.n_step, 2).tolist()
+        one_by_one = is_prioritized(config.replay_buffer_config) or fewest != most
+        at_once = 1 if one_by_one else max(1, ROWS_PER_PASS // (total * (length or 1)))
+        for done in range(0, count, at_once):
+            together = min(at_once, count - done)
+            steps, weights = replay.draw(together * total, rng, beta)
+            own = np.arange(len(steps)).reshape(together, -1, size)[:, self.peers.rank].ravel()
+            n_step = fewest if fewest == most else int(rng.integers(fewest, most + 1))
+            columns = replay.transitions(steps[own], n_step, config.gamma, length)
+            if weights is not None:
+                columns[Columns.WEIGHTS] = weights[own] if length is None else weights[own, None]
+            if (noise := self.draw_noise(module, (len(steps), length) if length else steps.shape, rng)) is not None:
+                columns[Columns.NOISE] = noise[own]
+            rows = columns[Columns.LOSS_MASK].reshape(together, -1).sum(1).tolist() if length else [size] * together
+            yield from zip(pieces(to_torch(columns, self.device), [size] * together), rows)
+            if weights is not None:
+                replay.update_priorities(steps, to_numpy(self.peers.gather(self._td_errors)))

@@ -14,7 +14,7 @@ class Target:
     """`module` is a copy of `source`, in eval mode, of which the parameters in `followed` keep following."""
 
     def __init__(self, source: RLModule, device: torch.device, followed: Iterable[Tensor]) -> None:
-        self.module: Any = source.blueprint.build().to(device).requires_grad_(False)
+        self.module: Any = source.blueprint.build(device=device).requires_grad_(False)
         self.module.load_state_dict(source.state_dict())
         self.updates = 0
         self.followed = list(followed)
@@ -40,6 +40,7 @@ class TargetLearner(Learner):
         super().build()
 
     def target(self, module_id: str) -> Target:
+        """A module's target network, which the first call copies from it."""
         if module_id not in self._targets:
             module = self.module[module_id]
             self._targets[module_id] = Target(module, self.device, self.target_parameters(module))

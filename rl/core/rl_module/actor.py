@@ -1,13 +1,14 @@
 """A module at work: from the env's observations to the env's actions. Runners and loaded policies share it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from rl.connectors.connector import Connector, ConnectorStep
-from rl.core.rl_module.action_heads import ActionHead
-from rl.core.rl_module.rl_module import Columnar, with_time_axis
+from rl.core.rl_module.acting import acting_pass
+from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
 from rl.data.columns import Columns
@@ -22,14 +23,15 @@ Memory = dict[Any, Tree]
 class Actor:
     """Acts for N agents at once. The caller keeps their `memory`, whose entries the methods replace."""
 
-    def __init__(self, blueprint: Blueprint, seed: int | None = None) -> None:
-        self.blueprint, self.module = blueprint, blueprint.build()
+    def __init__(self, blueprint: Blueprint, seed: int | None = None, device: torch.device | str = "cpu") -> None:
+        self.blueprint, self.module = blueprint, blueprint.build(device=device)
+        # A module without weights is a heuristic, which has no use for a GPU.
+        self.device = torch.device(device if list(self.module.parameters()) else "cpu")
         self.rng = self.module.rng = np.random.default_rng(seed)
         self.connectors: list[Connector] = list(self.module.connectors)  # type: ignore[arg-type]
         self.stack = stacker(blueprint.observation_space)
         self._head = self.module.action_head
         self.mask_in_obs = blueprint.mask_in_obs
-        self._is_sequence = self.module.is_sequence()
         self._start: Memory = {}
         if self.module.is_stateful():
             self._start[Columns.STATE_IN] = to_numpy(to_torch(self.module.get_initial_state()))
@@ -45,7 +47,8 @@ class Actor:
 
     def prepare(self, explore: bool, training: bool) -> None:
         """Set the mode, and look anew for overrides at the next step."""
-        self._explore, self._training, self._forward = explore, training, self._choose_forward
+        self._explore, self._training = explore, training
+        self._forward: Callable[[Columnar], Columnar] | None = None
 
     def initial_memory(self, agents: int) -> Memory:
         return tree.tree_map(lambda leaf: leaf[None].repeat(agents, 0), self._start)
@@ -83,6 +86,7 @@ class Actor:
                     "An agent must act, but its action_mask allows nothing. Allow an action, such as a pass, "
                     "or end its episode."
                 )
+        self._forward = self._forward or acting_pass(self.module, self._explore, self.device)
         columns = self._forward(inputs)
         if Columns.STATE_IN in memory:
             memory[Columns.STATE_IN] = columns.pop(Columns.STATE_OUT)
@@ -100,8 +104,8 @@ class Actor:
 
     def log_probs(self, columns: Columnar) -> np.ndarray:
         """Of recorded actions, from the recorded distributions. Once per fragment is cheaper than per step."""
-        logits, actions = to_torch((columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]))
-        return self.module.get_exploration_action_dist_cls().from_logits(logits).logp(actions).numpy()
+        logits, actions = to_torch((columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]), self.device)
+        return to_numpy(self.module.get_exploration_action_dist_cls().from_logits(logits).logp(actions))
 
     def masks_of(self, infos: Any) -> np.ndarray:
         """An info without a mask allows everything."""
@@ -119,39 +123,6 @@ class Actor:
                 "Masks are for discrete actions, and have a flag per choice, one choice after another."
             )
         return mask
-
-    def _choose_forward(self, inputs: Columnar) -> Columnar:
-        module = self.module
-        self._dist_cls = (
-            module.get_exploration_action_dist_cls() if self._explore else module.get_inference_action_dist_cls()
-        )
-        fast = module.numpy_forward() if isinstance(self._dist_cls, ActionHead) else None
-        self._forward = fast or self._torch_forward  # type: ignore[assignment]
-        return self._forward(inputs)
-
-    def _torch_forward(self, inputs: Columnar) -> Columnar:
-        module, name = self.module, type(self.module).__name__
-        batch = to_torch(with_time_axis(inputs) if self._is_sequence else inputs)
-        output = dict(module.forward_exploration(batch) if self._explore else module.forward_inference(batch))
-        output.pop(Columns.EMBEDDINGS, None)
-        if Columns.STATE_IN in inputs and Columns.STATE_OUT not in output:
-            raise ValueError(f"{name} has an initial state, so its forward pass must return 'state_out'.")
-        if self._is_sequence:
-            output = {k: v if k == Columns.STATE_OUT else tree.take(v, np.s_[:, 0]) for k, v in output.items()}
-        if Columns.ACTIONS not in output:
-            logits = output.get(Columns.ACTION_DIST_INPUTS)
-            if logits is None:
-                raise ValueError(f"{name}'s forward pass must return 'action_dist_inputs' or 'actions'.")
-            if self._dist_cls is not self._head:
-                with torch.no_grad():
-                    distribution = self._dist_cls.from_logits(logits)
-                    output[Columns.ACTIONS] = distribution.sample() if self._explore else distribution.mode()
-            elif logits.shape[1:] != (self._head.size,):
-                raise ValueError(
-                    f"{name} returned action_dist_inputs of shape {tuple(logits.shape)}, but "
-                    f"{module.action_space} needs {self._head.size} per row: see self.action_head.size."
-                )
-        return tree.tree_map(np.copy, to_numpy(output))  # An output may be a view of a weight.
 
 
 def joined_mask(mask: Any) -> Any:

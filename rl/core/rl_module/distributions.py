@@ -18,9 +18,11 @@ class Distribution:
 
     @classmethod
     def from_logits(cls, logits: Tensor) -> Self:
+        """The distribution that a module's `action_dist_inputs` stand for."""
         return cls(logits)  # type: ignore[call-arg]
 
     def sample(self) -> Tree:
+        """A random action per row."""
         raise NotImplementedError(f"{type(self).__name__} must define sample().")
 
     def mode(self) -> Tree:
@@ -28,9 +30,11 @@ class Distribution:
         raise NotImplementedError(f"{type(self).__name__} must define mode(), the action for evaluation.")
 
     def logp(self, actions: Tree) -> Tensor:
+        """Each row's log-probability, or log-density, of its action."""
         raise NotImplementedError(f"{type(self).__name__} must define logp().")
 
     def entropy(self) -> Tensor:
+        """In nats, per row."""
         raise NotImplementedError(f"{type(self).__name__} must define entropy().")
 
     def kl(self, other: Any) -> Tensor:

@@ -45,6 +45,13 @@ class DQNModule(RLModule):
     def get_initial_state(self) -> Tree:
         return initial_state(getattr(self, "lstm", None))
 
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        """Moving to a device replaces the buffer that the head reads."""
+        super()._apply(*args, **kwargs)
+        if "epsilon" in self._buffers:
+            self.action_head = EpsilonGreedyHead(self.action_space, self.epsilon)  # type: ignore[arg-type]
+        return self
+
     def _forward(self, batch: Columnar, **kwargs: Any) -> Columnar:
         features, state = run_trunk(self.encoder, self.lstm, batch)
         values = self.af(features)

@@ -26,6 +26,7 @@ class RLModule(nn.Module):
 
     action_dist_cls: Any = None
     observes_action_mask = False  # If True, a Dict observation arrives whole, and its mask is the module's to apply.
+    training_passes: tuple[str, ...] = ("forward_train", "compute_values")  # What `torch_compile_learner` compiles.
     blueprint: Any  # What it was built from.
 
     def __init__(
@@ -52,15 +53,19 @@ class RLModule(nn.Module):
         """Make the layers. `self.action_head.size` is the number of `action_dist_inputs`."""
 
     def _forward(self, batch: Columnar, **kwargs: Any) -> Columnar:
+        """The forward pass of every mode that has none of its own."""
         raise NotImplementedError(f"{type(self).__name__} must define _forward(), or one method per mode.")
 
     def _forward_inference(self, batch: Columnar, **kwargs: Any) -> Columnar:
+        """Override it for a pass that only greedy acting uses."""
         return self._forward(batch, **kwargs)
 
     def _forward_exploration(self, batch: Columnar, **kwargs: Any) -> Columnar:
+        """Override it for a pass that only sampling uses."""
         return self._forward(batch, **kwargs)
 
     def _forward_train(self, batch: Columnar, **kwargs: Any) -> Columnar:
+        """Override it for a pass that only the loss uses."""
         return self._forward(batch, **kwargs)
 
     def compute_values(self, batch: Columnar, embeddings: Any = None) -> Tensor:
@@ -72,6 +77,7 @@ class RLModule(nn.Module):
         return {}
 
     def is_stateful(self) -> bool:
+        """Whether it carries a state from one decision to the next."""
         return bool(len(self.get_initial_state()))
 
     def is_sequence(self) -> bool:
@@ -97,9 +103,11 @@ class RLModule(nn.Module):
         return self.action_dist_cls or self.action_head
 
     def get_exploration_action_dist_cls(self) -> Any:
+        """The same for sampling."""
         return self.action_dist_cls or self.action_head
 
     def get_inference_action_dist_cls(self) -> Any:
+        """The same for greedy actions."""
         return self.action_dist_cls or self.action_head
 
     def numpy_forward(self) -> Callable[[Columnar], Columnar] | None:
@@ -111,6 +119,7 @@ class RLModule(nn.Module):
         return all(getattr(getattr(self, name), "__func__", None) is getattr(cls, name) for name in _ACTING + methods)
 
     def unwrapped(self) -> "RLModule":
+        """Itself: no learner wraps a module."""
         return self
 
     def get_state(self) -> dict[str, Tensor]:
@@ -118,6 +127,7 @@ class RLModule(nn.Module):
         return {name: value.detach().to("cpu", copy=True) for name, value in self.state_dict().items()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        """Load weights, given as tensors or arrays."""
         self.load_state_dict({name: torch.as_tensor(value) for name, value in state.items()})
 
     def _masked(self, batch: Columnar, output: Columnar) -> Columnar:

@@ -25,6 +25,8 @@ class SACModule(RLModule):
     observation, and the three networks share nothing. A subclass may replace any of them after `super().setup()`.
     """
 
+    training_passes = ("forward_train", "q_values")
+
     def setup(self) -> None:
         space = self.action_space
         self.is_discrete = isinstance(space, spaces.Discrete)

@@ -41,6 +41,7 @@ class RLModuleSpec:
         return config.changed() if isinstance(config, DefaultModelConfig) else dict(config or {})
 
     def build(self) -> RLModule:
+        """The module, with fresh weights."""
         if self.observation_space is None or self.action_space is None:
             raise ValueError("RLModuleSpec.build() has no env to ask. Set observation_space and action_space.")
         module_class = self.module_class or DefaultRLModule
@@ -72,8 +73,8 @@ class Blueprint:
     def mask_in_obs(self) -> bool:
         return has_mask(self.observation_space) and not self.module_class.observes_action_mask
 
-    def build(self, seed: int | None = None) -> RLModule:
-        """The module, in eval mode, with its own copies of the connectors."""
+    def build(self, seed: int | None = None, device: torch.device | str = "cpu") -> RLModule:
+        """The module, in eval mode, with its own copies of the connectors, which stay on the CPU."""
         space = without_mask(self.observation_space) if self.mask_in_obs else self.observation_space
         connectors = copy.deepcopy(list(self.connectors))
         for connector in connectors:
@@ -89,6 +90,8 @@ class Blueprint:
                 model_config=self.model_config,
                 **critic,
             )
+        if torch.device(device).type != "cpu":
+            module.to(device)
         module.connectors.extend(connectors)
         module.blueprint = self
         return module.eval()
