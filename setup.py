@@ -67,7 +67,7 @@ setup(
         "safetensors>=0.4",
         "tensorboard>=2.14",
         "threadpoolctl>=3.1",
-        "torch>=2.5",
+        "torch>=2.6",
     ],
     extras_require={
         "rllib": RLLIB,

@@ -1,4 +1,4 @@
-"""Reinforcement learning with RLlib's shape. Every public name is here, and is imported on first use."""
+"""Reinforcement learning with RLlib's shape. Each name is imported on first use."""
 
 from importlib import import_module
 from typing import Any
@@ -13,7 +13,6 @@ _MODULES = {
     "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
     "rl.algorithms.bc": ["BC", "BCConfig", "BCLearner"],
     "rl.algorithms.checkpoint_series": ["CheckpointSeries"],
-    "rl.algorithms.config_file": ["load_config"],
     "rl.algorithms.dqn": ["DQN", "DQNConfig", "DQNLearner", "DQNModule"],
     "rl.algorithms.grpo": ["GRPO", "GRPOConfig", "GRPOLearner"],
     "rl.algorithms.impala": ["IMPALA", "IMPALAConfig", "IMPALALearner"],
@@ -53,6 +52,7 @@ _MODULES = {
     "rl.export": ["export_onnx"],
     "rl.metrics": ["MetricsLogger"],
     "rl.policy": ["Policy", "load_policy"],
+    "rl.services.loading": ["load_config"],
     "rl.weights": ["WeightStore"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

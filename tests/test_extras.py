@@ -60,9 +60,9 @@ sys.modules.update(dict.fromkeys({hidden}))
 import rl
 from rl import *
 from rl.cli.main import main
-sys.stderr = sys.stdout
+sys.stderr, job = sys.stdout, {JOB!r}
 assert main(["train", "CartPole-v1", "--algo", "GRPO"]) == 2
-for way in ["rl.GRPOConfig", "rl.SFT", "rl.llm", "rl.AlgorithmConfig('GRPO')", "import rl.llm.remote"]:
+for way in "rl.GRPOConfig; rl.SFT; rl.AlgorithmConfig('GRPO'); import rl.llm.remote; rl.load_config(job)".split("; "):
     try:
         exec(way)
     except ImportError as error:

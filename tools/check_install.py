@@ -65,7 +65,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.keep or Path(scratch, "install")).resolve()
         folder.mkdir(parents=True)
-        repository = f"git+{ROOT.as_uri()}"
+        repository = "git+" + ROOT.as_uri().replace("://", "://localhost")  # After `rlcore @`, older pips want a host.
         install_and_run(build_wheel(repository, folder).as_uri(), folder / "from_wheel", pip_arguments)
         install_and_run(repository, folder / "from_git", pip_arguments)
     print("Both installations work.")

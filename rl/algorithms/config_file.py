@@ -19,7 +19,6 @@ from rl.algorithms.stopping import checked_limits
 from rl.callbacks import HOOKS
 from rl.connectors import Connector
 from rl.data import names
-from rl.data.documents import read_document
 from rl.data.encoding import space_arguments
 from rl.errors import suggest
 
@@ -31,13 +30,6 @@ _CODE_KEYS = ("module_class", "policies_to_train", *HOOKS)
 _NESTED = {"evaluation_config": 1, "algorithm_config_overrides_per_module": 2}
 _PATHS = ("input_", "output")
 _NAMED: dict[int, tuple[Any, str]] = {}  # What files have named, with the name: a lambda does not know its own.
-
-
-def load_config(path: str | os.PathLike[str]) -> AlgorithmConfig:
-    """The config in a YAML, TOML or JSON file, without the `stop` and `checkpoints` that `rl train` reads."""
-    document = read_document(path)
-    document.pop("checkpoints", None)
-    return from_document(document, path)[0]
 
 
 def from_document(

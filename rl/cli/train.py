@@ -3,7 +3,6 @@
 import argparse
 import math
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from rl.data import checkpoint, durable
 from rl.data.documents import to_yaml
 from rl.data.results import LIMITS, RESULTS, RETURN
 from rl.env.registry import env_name
+from rl.services.signals import on_stop_signals
 
 NOT_REACHED = 1
 REASONS = {LIMITS[name]: f"Reached the {name[:-1]} limit" for name in ("steps", "iterations")}
@@ -106,9 +106,5 @@ def stop_requests() -> Iterator[Event]:
         requested.set()
         print("\nSaving after this iteration. Press Ctrl-C again to quit without saving.", file=sys.__stderr__)
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with on_stop_signals(handle):
         yield requested
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

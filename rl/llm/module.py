@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from rl.core.rl_module.rl_module import Columnar, RLModule
+from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import Columns
 from rl.llm import pretrained
 from rl.llm.attention import IMPLEMENTATION, Layout, SharedPrefixes, flat_attention
@@ -125,6 +126,17 @@ class CausalLMModule(RLModule):
                 f"model={self.model_config['model']!r} cannot run on flat tokens: {error}. Choose a model whose "
                 "layers are all plain or sliding-window attention, such as Llama, Qwen, Mistral or GPT-2."
             ) from error
+
+
+def export_model(blueprint: Blueprint, weights: Any, folder: Path) -> None:
+    """Write the model with a version's weights. It takes the memory of one more model.
+
+    The learner's own would not do: it may be sharded or on another machine, and merging adapters uses a model up.
+    """
+    module = blueprint.build()
+    assert isinstance(module, CausalLMModule)
+    weights.load(into=module.state_dict())
+    module.export(folder)
 
 
 def _plain(model: Any) -> Any:

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import signal
 import subprocess
 import threading
 import time
@@ -11,6 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import psutil
+
+from rl.services.signals import on_stop_signals
 
 SUPERVISOR_PID = "RL_SUPERVISOR_PID"
 MAX_RESTARTS_IN_A_ROW, STOP_TIMEOUT_S, USAGE_ERROR = 3, 20.0, 2
@@ -63,9 +64,7 @@ class Service:
 def supervise(services: Sequence[Service], progress: Callable[[], int]) -> None:
     """Until each that ends has done so. A restart counts against the limit only while `progress` stands still."""
     restarts: dict[Service, list[int]] = {service: [] for service in services}
-    with contextlib.ExitStack() as exits:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            exits.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+    with on_stop_signals(), contextlib.ExitStack() as exits:
         for service in services:
             service.start()
             exits.callback(service.stop)

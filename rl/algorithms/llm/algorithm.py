@@ -10,10 +10,11 @@ from rl.algorithms import saving
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.llm.config import LLMConfig
 from rl.algorithms.llm.report import Report
-from rl.algorithms.llm.step_folders import STATE, StepFolders, export_model
+from rl.algorithms.llm.step_folders import STATE, StepFolders
 from rl.core.learner.learner import STEPS_SAMPLED
 from rl.data.batch import Batch
 from rl.data.columns import DEFAULT_MODULE_ID
+from rl.llm.module import export_model
 
 
 class LLMAlgorithm(Algorithm):
@@ -78,5 +79,6 @@ class LLMAlgorithm(Algorithm):
     def export(self, folder: str | os.PathLike[str]) -> str:
         """Write the model and its tokenizer for `from_pretrained`, with any LoRA adapters merged in."""
         weights, path = self.learner_group.handles[DEFAULT_MODULE_ID], Path(folder).expanduser().resolve()
-        export_model(self.config.blueprint(), weights, self.env_runner_group.chat, path)
+        export_model(self.config.blueprint(), weights, path)
+        self.env_runner_group.chat.tokenizer.save_pretrained(path)
         return str(path)

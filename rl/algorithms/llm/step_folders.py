@@ -7,11 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rl.core.rl_module.spec import Blueprint
 from rl.data.durable import replace_file, sync
-from rl.llm.chat import Chat
-from rl.llm.engine import Weights
-from rl.llm.module import CausalLMModule
 
 MARKER, STATE = "latest_checkpointed_iteration.txt", "trainer_state"
 
@@ -60,12 +56,3 @@ class StepFolders:
     def _saved(self) -> dict[int, Path]:
         found = (re.fullmatch(r"global_step_(\d+)", path.name) for path in self.root.glob("global_step_*"))
         return {int(match[1]): self.root / match[0] for match in found if match}
-
-
-def export_model(blueprint: Blueprint, weights: Weights, chat: Chat, folder: Path) -> None:
-    """Write the model with these weights, and its tokenizer and template. It takes the memory of one more model."""
-    module = blueprint.build()
-    assert isinstance(module, CausalLMModule)
-    weights.load(into=module.state_dict())
-    module.export(folder)
-    chat.tokenizer.save_pretrained(folder)

@@ -1,13 +1,11 @@
 """The arguments of the commands for language models, and which files are theirs. It imports no torch."""
 
 import argparse
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from rl.data.documents import is_config_file, read_document
-from rl.services.agentrl_yaml import is_agentrl
+from rl.services.loading import is_for_llm
 
-SERVICES = ("server", "orchestrator", "trainer")
 _OWN_FLAGS = {"train": ("embedded",), "eval": ("url", "model", "k", "set")}
 
 
@@ -40,7 +38,7 @@ def module_for(args: argparse.Namespace) -> str | None:
     if args.command not in _OWN_FLAGS:
         return None
     file = args.env if args.command == "train" else args.checkpoint
-    if file and is_config_file(file) and _is_for_llm(read_document(file), getattr(args, "algo", None)):
+    if file and is_config_file(file) and is_for_llm(read_document(file), getattr(args, "algo", None)):
         return "rl.cli.llm.train" if args.command == "train" else "rl.cli.llm.evaluate"
     refuse_flags(args, "needs the config file of a language model", *_OWN_FLAGS[args.command])
     return None
@@ -52,16 +50,3 @@ def refuse_flags(args: argparse.Namespace, why: str, *names: str) -> None:
         if value is not None and value is not False and value != []:
             flag = name.removesuffix("_id").replace("_", "-")
             raise ValueError(f"{'-' * min(len(flag), 2)}{flag} {why}. Leave it out.")
-
-
-def _is_for_llm(document: Mapping[str, Any], algo: str | None) -> bool:
-    def has(section: str, name: str) -> bool:
-        return isinstance(document.get(section), dict) and name in document[section]
-
-    return (
-        str(algo or document.get("algo")).strip().upper() in ("GRPO", "SFT")
-        or has("rl_module", "model")
-        or has("environment", "tasks")
-        or any(name in document for name in SERVICES)
-        or is_agentrl(document)
-    )

@@ -1,13 +1,13 @@
 """`rl serve`."""
 
 import argparse
-import signal
 import time
 from contextlib import ExitStack
 
 from rl.llm.server.hosting import listen, serving
 from rl.services.job import read_job
 from rl.services.server import inference_app, task_app
+from rl.services.signals import on_stop_signals
 from rl.services.supervisor import end_with_supervisor
 
 
@@ -15,9 +15,7 @@ def run(args: argparse.Namespace) -> int:
     end_with_supervisor()
     job = read_job(args.file, args.set)
     try:
-        with ExitStack() as exits:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                exits.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        with on_stop_signals(), ExitStack() as exits:
             listener = exits.enter_context(listen(job.server))  # First, since a model can take minutes to load.
             app, what = task_app(job) if args.tasks else inference_app(job, exits)
             url = exits.enter_context(serving(app, listener))

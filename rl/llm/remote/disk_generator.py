@@ -12,7 +12,7 @@ from typing import Any
 
 from rl.core.rl_module.spec import Blueprint
 from rl.llm import pretrained
-from rl.llm.module import CausalLMModule
+from rl.llm.module import export_model
 from rl.llm.remote.generator import RemoteGenerator, root_of
 from rl.llm.remote.http import Http
 from rl.llm.sampling import Completion, Request
@@ -84,10 +84,7 @@ class _Export:
         folder.mkdir(parents=True, exist_ok=True)
         self.path, self._weights = Path(tempfile.mkdtemp(prefix="model-", dir=folder)), weights
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-        module = blueprint.build()
-        assert isinstance(module, CausalLMModule)
-        weights.load(into=module.state_dict())
-        module.export(self.path)
+        export_model(blueprint, weights, self.path)
         for path in (self.path, *self.path.rglob("*")):  # The server may be another user's.
             path.chmod(folder.stat().st_mode & (0o777 if path.is_dir() else 0o666))
 
