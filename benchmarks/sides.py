@@ -1,32 +1,54 @@
-"""One library on one workload, in a process of its own: `python -m benchmarks.sides SIDE WORKLOAD SECONDS SEED`."""
+"""Each library's way to run a workload. As a program, it does one `Job`, which it is given as JSON."""
 
 import json
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from benchmarks.jobs import MARK, Figures, Job
 from benchmarks.workloads import WORKLOADS, ReplayWorkload, Workload
 
 # After each iteration: the env steps trained on so far, and the mean return.
 Iterations = Iterator[tuple[float, float]]
+MOST_STEPS_TO_GOAL = 500_000
 
 
-def ours(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
+def our_config(workload: Workload | ReplayWorkload, seed: int) -> Any:
     import rl
 
     config = rl.AlgorithmConfig(workload.algo).environment(workload.env).rl_module(model_config=workload.model())
     if isinstance(workload, ReplayWorkload):
         config.training(env_steps_per_update=workload.round_steps)
-    with _configured(config, workload, seed).build() as algo:
+    elif workload.agents:
+        config.environment(rl.make_multi_agent(workload.env), env_config={"num_agents": workload.agents})
+    return _configured(config, workload, seed)
+
+
+def ours(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
+    return _our_iterations(our_config(workload, seed), per_agent=bool(getattr(workload, "agents", 0)))
+
+
+def our_defaults(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
+    """Of the workload, only the env is used."""
+    import rl
+
+    return _our_iterations(rl.AlgorithmConfig().environment(workload.env).debugging(seed=seed))
+
+
+def _our_iterations(config: Any, per_agent: bool = False) -> Iterations:
+    with config.build() as algo:
+        rows = 0
         while True:
             result = algo.train()
-            yield result["num_env_steps_sampled_lifetime"], _mean_return(result)
+            rows += result["learners"]["default_policy"]["num_module_steps_trained"] if per_agent else 0
+            yield rows if per_agent else result["num_env_steps_sampled_lifetime"], _mean_return(result)
 
 
 def rllib(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
@@ -96,7 +118,31 @@ def sb3(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
     model, steps = _sb3_ppo(workload, seed) if isinstance(workload, Workload) else _sb3_off_policy(workload, seed)
     while True:
         model.learn(steps, reset_num_timesteps=False)
-        yield model.num_timesteps, fmean(info["r"] for info in model.ep_info_buffer)
+        yield model.num_timesteps, _sb3_return(model)
+
+
+def sb3_zoo(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
+    """PPO with RL Baselines3 Zoo's settings for CartPole-v1."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    copies, fragment, budget = 8, 32, 100_000
+
+    def falling(first: float) -> Callable[[float], float]:
+        # Its own measure of progress starts anew with each call of learn().
+        return lambda _: first * max(0, 1 - (models[0].num_timesteps if models else 0) / budget)
+
+    models: list[Any] = []
+    options: dict[str, Any] = {"n_steps": fragment, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
+    options |= {"learning_rate": falling(1e-3), "clip_range": falling(0.2), "seed": seed, "device": "cpu"}
+    models.append(model := PPO("MlpPolicy", make_vec_env(workload.env, copies), **options))
+    while True:
+        model.learn(copies * fragment, reset_num_timesteps=False)
+        yield model.num_timesteps, _sb3_return(model)
+
+
+def _sb3_return(model: Any) -> float:
+    return fmean(info["r"] for info in model.ep_info_buffer) if model.ep_info_buffer else math.nan
 
 
 def _sb3_off_policy(workload: ReplayWorkload, seed: int) -> tuple[Any, int]:
@@ -111,7 +157,7 @@ def _sb3_off_policy(workload: ReplayWorkload, seed: int) -> tuple[Any, int]:
         "gradient_steps": workload.gradient_steps,
         "policy_kwargs": {"net_arch": list(workload.hiddens)},
         "seed": seed,
-        "device": "cpu",
+        "device": "cuda" if workload.gpu else "cpu",
     }
     if workload.algo == "SAC":
         return SAC("MlpPolicy", workload.env, tau=workload.tau, **common), _iteration_steps(workload)
@@ -157,7 +203,7 @@ def _sb3_ppo(workload: Workload, seed: int) -> tuple[Any, int]:
         max_grad_norm=math.inf,
         policy_kwargs=network,
         seed=seed,
-        device="cpu",
+        device="cuda" if workload.gpu else "cpu",
     )
     return model, workload.batch
 
@@ -166,6 +212,7 @@ def _configured(config: Any, workload: Any, seed: int) -> Any:
     if isinstance(workload, ReplayWorkload):
         config.reporting(min_sample_timesteps_per_iteration=_iteration_steps(workload), min_time_s_per_iteration=0)
     config.env_runners(**workload.env_runners()).training(**workload.training()).debugging(seed=seed)
+    config.learners(num_gpus_per_learner=int(workload.gpu))
     return config.multi_agent(**workload.multi_agent()) if workload.game else config
 
 
@@ -176,18 +223,24 @@ def _mean_return(result: dict[str, Any]) -> float:
     )
 
 
-def measure(iterations: Any, seconds: float) -> dict[str, float]:
-    """The rate after the first result, over whole iterations that last at least `seconds`."""
+def measure(iterations: Any, job: Job) -> Figures:
+    """The rate after the first result, over whole iterations, and the clock's time at the first and the last."""
     with closing(iterations):
-        first_steps, _ = next(iterations)
-        started = time.perf_counter()
+        (first_steps, _), first = next(iterations), time.time()
         for steps, mean_return in iterations:
-            if (elapsed := time.perf_counter() - started) >= seconds:
-                return {"rate": (steps - first_steps) / elapsed, "return": mean_return, "steps": float(steps)}
+            now = time.time()
+            if job.goal is not None and steps > MOST_STEPS_TO_GOAL:
+                now = math.inf
+            elif now - first < job.seconds or (job.goal is not None and not mean_return >= job.goal):
+                continue
+            rate = (steps - first_steps) / (now - first)
+            return {"rate": rate, "return": mean_return, "steps": float(steps), "first_s": first, "last_s": now}
     raise AssertionError("The iterations never end.")
 
 
+SIDES = {"rl": ours, "rllib": rllib, "sb3": sb3, "defaults": our_defaults, "zoo": sb3_zoo}
+
 if __name__ == "__main__":
-    side, name, seconds, seed = sys.argv[1:]
-    iterations = {"rl": ours, "rllib": rllib, "sb3": sb3}[side](WORKLOADS[name], int(seed))
-    print("\nRESULT", json.dumps(measure(iterations, float(seconds))))
+    job = Job(**json.loads(sys.argv[1]))
+    iterations = SIDES[job.side](replace(WORKLOADS[job.workload], **job.changes), job.seed)
+    print(MARK + json.dumps(measure(iterations, job)))

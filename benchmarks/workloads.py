@@ -17,6 +17,9 @@ class Workload:
     algo: str = "PPO"
     lstm: bool = False
     vector_env: bool = False
+    activation: str = "tanh"
+    agents: int = 0  # If set, each env holds that many copies, whose agents share one module. Only we run this.
+    gpu: bool = False
     sb3_target = None
 
     @property
@@ -71,7 +74,7 @@ class Workload:
         memory = {"use_lstm": True, "lstm_cell_size": 64, "max_seq_len": 16} if self.lstm else {}
         return {
             "fcnet_hiddens": list(self.hiddens),
-            "fcnet_activation": "tanh",
+            "fcnet_activation": self.activation,
             "vf_share_layers": self.shared,
             **memory,
         }
@@ -97,6 +100,7 @@ class ReplayWorkload:
     hiddens: tuple[int, ...]
     target: float = 4
     sb3_target: float = 1.3
+    gpu: bool = False
     peers = ("rllib", "sb3")
     game = None
     capacity, warm_up, target_period, tau = 100_000, 256, 512, 0.005
@@ -132,12 +136,12 @@ class ReplayWorkload:
 
 
 WORKLOADS: dict[str, Workload | ReplayWorkload] = {
-    "small": Workload("CartPole-v1", 1, 4000, 128, 6, 3e-4, (32,), True, 8),
-    "wide": Workload("CartPole-v1", 64, 8192, 2048, 4, 1e-3, (64, 64), False, 5, vector_env=True),
-    "big_net": Workload("CartPole-v1", 1, 4000, 128, 30, 5e-5, (256, 256), False, 2),
-    "connect_four": Workload("open_spiel:connect_four", 16, 4096, 512, 4, 3e-4, (128, 128), True, 8),
-    "lstm": Workload("CartPole-v1", 16, 4096, 512, 4, 3e-4, (64,), True, 3, lstm=True),
-    "appo": Workload("CartPole-v1", 32, 1600, None, 1, 5e-4, (64, 64), True, 4, algo="APPO"),
+    "small": Workload("CartPole-v1", 1, 4000, 128, 6, 3e-4, (32,), True, 15),
+    "wide": Workload("CartPole-v1", 64, 8192, 2048, 4, 1e-3, (64, 64), False, 8, vector_env=True),
+    "big_net": Workload("CartPole-v1", 1, 4000, 128, 30, 5e-5, (256, 256), False, 3.5),
+    "connect_four": Workload("open_spiel:connect_four", 16, 4096, 512, 4, 3e-4, (128, 128), True, 15),
+    "lstm": Workload("CartPole-v1", 16, 4096, 512, 4, 3e-4, (64,), True, 5, lstm=True),
+    "appo": Workload("CartPole-v1", 32, 1600, None, 1, 5e-4, (64, 64), True, 8, algo="APPO"),
     "dqn": ReplayWorkload("DQN", "CartPole-v1", 32, 64, 16, 5e-4, (64, 64)),
     "sac": ReplayWorkload("SAC", "Pendulum-v1", 256, 16, 16, 1e-3, (256, 256)),
 }

@@ -58,6 +58,16 @@ def _dqn(config: AlgorithmConfig, steps: int, lr: float, **others: Any) -> None:
 
 
 _sac_pendulum = partial(_sac, width=64, n_step=3, train_batch_size_per_learner=128, training_intensity=48)
+_dqn_cartpole = partial(
+    _dqn,
+    lr=2e-3,
+    tau=0.02,
+    td_error_loss_fn="mse",
+    gamma=0.997,
+    n_step=16,
+    train_batch_size_per_learner=256,
+    env_steps_per_update=80,
+)
 _sac_mujoco = partial(
     _sac, width=128, training_intensity=96, env_steps_per_update=40, num_steps_sampled_before_learning_starts=5000
 )
@@ -67,7 +77,7 @@ PRESETS = {
     "ppo-pixels": Preset("PPO", 60_000, _ppo_pixels),
     "sac-pendulum": Preset("SAC", 20_000, _sac_pendulum),
     "sac-mujoco": Preset("SAC", 200_000, _sac_mujoco),
-    "dqn-cartpole": Preset("DQN", 100_000, partial(_dqn, lr=2e-3, n_step=5, tau=0.02)),
+    "dqn-cartpole": Preset("DQN", 100_000, _dqn_cartpole),
     "dqn-lunarlander": Preset("DQN", 300_000, partial(_dqn, lr=1e-3, replay_buffer_config={"capacity": 200_000})),
 }
 
