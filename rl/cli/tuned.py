@@ -52,22 +52,21 @@ def _sac(config: AlgorithmConfig, steps: int, width: int, **others: Any) -> None
     config.training(actor_lr=lr, critic_lr=lr, gamma=0.98, tau=0.02, initial_alpha=0.3, **others)
 
 
-def _dqn(config: AlgorithmConfig, steps: int, lr: float, **others: Any) -> None:
+def _dqn(config: AlgorithmConfig, steps: int, lr: Any, **others: Any) -> None:
     epsilon = [[0, 1.0], [steps / 15, 0.05], [steps, 0.01]]
-    config.training(lr=[[0, lr], [steps, 0]], epsilon=epsilon, training_intensity=16, **others)
+    config.training(lr=lr, epsilon=epsilon, td_error_loss_fn="mse", **others)
+
+
+def _dqn_cartpole(config: AlgorithmConfig, steps: int) -> None:
+    _dqn(config, steps, [[0, 2e-3], [steps, 0]], gamma=0.997, n_step=16, tau=0.02, training_intensity=16)
+    config.training(train_batch_size_per_learner=256, env_steps_per_update=80)
+
+
+def _dqn_lunarlander(config: AlgorithmConfig, steps: int) -> None:
+    _dqn(config, steps, [[0, 1e-3], [steps / 2, 1e-3], [steps, 0]], gamma=0.995, n_step=5, tau=0.05)
 
 
 _sac_pendulum = partial(_sac, width=64, n_step=3, train_batch_size_per_learner=128, training_intensity=48)
-_dqn_cartpole = partial(
-    _dqn,
-    lr=2e-3,
-    tau=0.02,
-    td_error_loss_fn="mse",
-    gamma=0.997,
-    n_step=16,
-    train_batch_size_per_learner=256,
-    env_steps_per_update=80,
-)
 _sac_mujoco = partial(
     _sac, width=128, training_intensity=96, env_steps_per_update=40, num_steps_sampled_before_learning_starts=5000
 )
@@ -78,7 +77,7 @@ PRESETS = {
     "sac-pendulum": Preset("SAC", 20_000, _sac_pendulum),
     "sac-mujoco": Preset("SAC", 200_000, _sac_mujoco),
     "dqn-cartpole": Preset("DQN", 100_000, _dqn_cartpole),
-    "dqn-lunarlander": Preset("DQN", 300_000, partial(_dqn, lr=1e-3, replay_buffer_config={"capacity": 200_000})),
+    "dqn-lunarlander": Preset("DQN", 300_000, _dqn_lunarlander),
 }
 
 
