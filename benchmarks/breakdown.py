@@ -1,6 +1,6 @@
 """Where each workload's time goes, and how far it is from the env's own rate and from the arithmetic limit.
 
-The arithmetic limit is the rate if the updates' matrix products were all the work, at this machine's best float32 speed.
+The arithmetic limit is the rate if the updates' matrix products were all the work, at the machine's best speed.
 Run it inside tools/loopback, since `appo` starts Ray.
 """
 

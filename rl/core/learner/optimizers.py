@@ -15,6 +15,7 @@ from rl.ops.schedules import Schedule, value_at
 from rl.weights.layout import is_sharded
 
 DEFAULT_OPTIMIZER = "default_optimizer"
+WORTH_JOINING = 2**14  # Copying a gradient of up to this size costs less than another call.
 Norm = float | Tensor  # A GPU's stays there, since reading it would wait for the device.
 
 
@@ -103,10 +104,13 @@ class ManagedOptimizer:
         if self._is_large:  # Too costly to copy, and a step that long can afford to wait.
             norm: Any = torch.nn.utils.get_total_norm(grads)
             return float(norm.full_tensor() if is_sharded(norm) else norm)
-        flat = torch.cat([grad.reshape(-1) for grad in grads]) if len(grads) > 1 else grads[0].reshape(-1)
-        if flat.is_cpu and (squares := flat.dot(flat).item()) != math.inf:
-            return math.sqrt(squares)
-        norm = torch.linalg.vector_norm(flat, dtype=torch.float64)  # Large gradients overflow only when squared.
+        flat = [grad.reshape(-1) for grad in grads]
+        if flat[0].is_cpu:
+            small = [part for part in flat if part.numel() <= WORTH_JOINING]
+            parts = [part for part in flat if part.numel() > WORTH_JOINING] + ([torch.cat(small)] if small else [])
+            if (squares := sum(part.dot(part).item() for part in parts)) != math.inf:
+                return math.sqrt(squares)
+        norm = torch.linalg.vector_norm(torch.cat(flat), dtype=torch.float64)  # Large ones overflow only when squared.
         return norm.item() if norm.is_cpu else norm
 
     def _start_schedulers(self) -> None:

@@ -66,6 +66,11 @@ ACTIVATION_LAYERS: dict[str, type[nn.Module]] = {
 }
 
 
+def _activation(name: str) -> nn.Module:
+    """For use after a layer of ours, whose output nothing else reads. So it may be overwritten, which saves a copy."""
+    return nn.ReLU(inplace=True) if name == "relu" else ACTIVATION_LAYERS[name]()
+
+
 def _orthogonal(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:
     nn.init.orthogonal_(layer.weight, gain)
     assert layer.bias is not None
@@ -78,7 +83,7 @@ def mlp(inputs: int, hiddens: Sequence[int], activation: str, outputs: int = 0, 
     layers: list[nn.Module] = []
     for size in hiddens:
         linear = NarrowLinear if inputs < NARROW else nn.Linear
-        layers += [_orthogonal(linear(inputs, size), math.sqrt(2)), ACTIVATION_LAYERS[activation]()]
+        layers += [_orthogonal(linear(inputs, size), math.sqrt(2)), _activation(activation)]
         inputs = size
     if outputs:
         layers.append(_orthogonal(NarrowLinear(inputs, outputs), gain))
@@ -122,7 +127,7 @@ class Conv(nn.Module):
             if size.min() < 1:
                 raise ValueError(f"conv_filters shrink the {sides} planes to nothing. Use fewer or smaller ones.")
             conv = nn.Conv2d(channels, out, kernel.tolist(), stride.tolist(), pad.tolist())
-            self.layers.extend([_orthogonal(conv, math.sqrt(2)), ACTIVATION_LAYERS[config.conv_activation]()])
+            self.layers.extend([_orthogonal(conv, math.sqrt(2)), _activation(config.conv_activation)])
             channels = out
         self.size = int(channels * size.prod())
 
