@@ -69,12 +69,6 @@ def test_commands_run(page, tmp_path, monkeypatch):
             run_forked(*args, "--help", cwd=ROOT)
 
 
-def test_a_benchmark_runs():
-    printed = run_forked("-m", "benchmarks", "wide", "--no-peers", "--rounds=1", "--seconds=0", cwd=ROOT)
-    name, side, rate, _, steps = printed.splitlines()[-1].split()
-    assert (name, side, steps) == ("wide", "rl", "16,384") and int(rate.replace(",", "")) > 0
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -20,7 +20,7 @@ def test_every_preset_builds_on_its_env_and_ends_exactly_at_its_steps(build, nam
 
 
 def test_a_run_reports_its_steps_curve_and_greedy_return(monkeypatch):
-    monkeypatch.setitem(PRESETS, "short", Preset("DQN", 2000, PRESETS["dqn-cartpole"].apply))
+    monkeypatch.setitem(PRESETS, "short", Preset("DQN", 2000, PRESETS["dqn-lunarlander"].apply))
     run = learning.train(learning.Row("short", "CartPole-v1", 450), seed=0)
     assert [steps for steps, _ in run["curve"]] == [1000, 2000] == [1000, run["steps"]] and 8 <= run["return"] <= 500
 

@@ -1,17 +1,26 @@
 """Holds the public API to tests/public_api.txt, so that a change to it shows in review."""
 
+import json
 import re
 
 import pytest
 
+from tests.processes import run_fresh
 from tools import public_api
 
 ROOT = public_api.ROOT
 
 
+@pytest.fixture(scope="module")
+def files():
+    """From another process: in this one, earlier tests and Ray may have changed our classes."""
+    script = "import json, tools.public_api as a; print(json.dumps({str(k): v for k, v in a.files().items()}))"
+    return json.loads(run_fresh("-c", f"import sys; sys.path.insert(0, {str(ROOT)!r}); {script}").splitlines()[-1])
+
+
 @pytest.mark.parametrize("name", ["tests/public_api.txt", "rl/__init__.pyi", "rl/compat/__init__.pyi"])
-def test_the_api_is_as_pinned(name):
-    assert public_api.files()[ROOT / name].splitlines() == (ROOT / name).read_text(encoding="utf-8").splitlines(), (
+def test_the_api_is_as_pinned(files, name):
+    assert files[str(ROOT / name)].splitlines() == (ROOT / name).read_text(encoding="utf-8").splitlines(), (
         "If the change is meant, and breaks no program, run python -m tools.public_api"
     )
 

@@ -60,6 +60,7 @@ def _dqn(config: AlgorithmConfig, steps: int, lr: Any, **others: Any) -> None:
 def _dqn_cartpole(config: AlgorithmConfig, steps: int) -> None:
     _dqn(config, steps, [[0, 2e-3], [steps, 0]], gamma=0.997, n_step=16, tau=0.02, training_intensity=16)
     config.training(train_batch_size_per_learner=256, env_steps_per_update=80)
+    config.reporting(min_sample_timesteps_per_iteration=800)  # Whole rounds that add up to the run.
 
 
 def _dqn_lunarlander(config: AlgorithmConfig, steps: int) -> None:

@@ -166,8 +166,8 @@ def test_a_run_resumed_in_a_new_process_is_the_unbroken_one(build, folder, resum
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "name",
-    [spec.id for spec in gym.registry.values() if "classic_control" in str(spec.entry_point)]
-    + ["Blackjack-v1", "CliffWalkingSlippery-v1", "FrozenLake8x8-v1", "Taxi-v3"],
+    [spec.id for spec in gym.registry.values() if "classic_control" in str(spec.entry_point) or spec.name == "Taxi"]
+    + ["Blackjack-v1", "CliffWalkingSlippery-v1", "FrozenLake8x8-v1"],
 )
 def test_a_snapshot_holds_all_of_a_gymnasium_env(name):
     def play(env, steps):

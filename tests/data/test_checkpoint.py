@@ -114,7 +114,7 @@ def test_the_users_code_is_read_only_with_trust_and_the_error_names_it(build, tm
         {"$class": "this:s"},
         {"$class": "rl.__main__:main"},
         {"$class": "rl.env.registry:make_env"},
-        {"$class": "rl.core.learner.learner_group:partial"},
+        {"$class": "rl.core.learner.learner_team:partial"},
         {"$connector": ["rl.algorithms.ppo.ppo:PPOConfig", {}]},
         {"$partial": [{"$class": "builtins:print"}, [], {}]},
     ],

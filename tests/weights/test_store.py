@@ -132,6 +132,7 @@ def test_concurrent_writers_get_distinct_versions_and_readers_see_no_mixture(sto
 
 def test_200_versions_stay_bounded_while_a_slow_reader_ends_intact(store, transport, tmp_path):
     reading, written = threading.Event(), threading.Event()
+    earlier = ray_objects() if isinstance(transport, RayTransport) else set()  # Other tests share this Ray.
 
     class Slow(torch.Tensor):
         def copy_(self, source):
@@ -160,13 +161,17 @@ def test_200_versions_stay_bounded_while_a_slow_reader_ends_intact(store, transp
     elif isinstance(transport, FolderTransport):
         assert len(list(tmp_path.rglob("*.safetensors"))) == 4
     else:
-        assert objects_fall_to(4)
+        assert new_objects_fall_to(4, earlier)
 
 
-def objects_fall_to(count):
-    """Whether Ray frees, in the background, all but `count` of this process's objects and two of its own."""
+def ray_objects():
+    return set(ray._private.worker.global_worker.core_worker.get_all_reference_counts())
+
+
+def new_objects_fall_to(count, earlier):
+    """Whether Ray frees, in the background, all but `count` of this process's new objects and two of its own."""
     deadline = time.monotonic() + 30
-    while len(ray._private.worker.global_worker.core_worker.get_all_reference_counts()) > count + 2:
+    while len(ray_objects() - earlier) > count + 2:
         if time.monotonic() > deadline:
             return False
         time.sleep(0.05)

@@ -7,6 +7,7 @@ import torch
 from torch.optim.lr_scheduler import ConstantLR, ExponentialLR, ReduceLROnPlateau, StepLR
 
 import rl
+from rl.core.learner.optimizers import WORTH_JOINING, ManagedOptimizer
 from tests.helpers import (
     ALGORITHMS,
     MODULE,
@@ -278,6 +279,16 @@ def test_gradients_are_clipped(by, measure):
     assert group.update({MODULE: random_batch(20)})[MODULE]["gradients_default_optimizer_global_norm"] > 0.1
     (grads,) = group.foreach_learner(lambda learner: [p.grad for p in learner.module[MODULE].parameters()])
     assert measure(grads).item() == pytest.approx(0.01, rel=1e-4)
+
+
+@pytest.mark.parametrize("sizes", [[3], [3, 5], [WORTH_JOINING + 1], [3, WORTH_JOINING + 1, WORTH_JOINING, 50_000]])
+@pytest.mark.parametrize("scale", [1, 1e25])
+def test_the_norm_covers_gradients_of_every_size(sizes, scale):
+    parameters = [torch.zeros(size, requires_grad=True) for size in sizes]
+    for parameter in parameters:
+        parameter.grad = torch.full_like(parameter, scale)
+    managed = ManagedOptimizer(torch.optim.SGD(parameters), None, [], "a module")
+    assert managed.clip(None, "global_norm") == pytest.approx(scale * sum(sizes) ** 0.5)
 
 
 def test_weights_changed_inside_a_learner_are_published():
