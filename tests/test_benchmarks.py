@@ -45,5 +45,5 @@ def test_a_miss_is_marked():
 
 def test_the_counted_arithmetic_is_six_operations_per_weight_and_row(build):
     algo = build(sides.our_config(replace(WORKLOADS["big_net"], batch=256, epochs=4), seed=0))
-    # Two networks in each of four epochs, and one forward pass of the critic before them.
-    assert breakdown.flops_per_step(algo) == pytest.approx(256 * 256 * (2 * 4 * 6 + 2), rel=0.05)
+    # Two networks in each of four epochs, and one forward pass of each before them.
+    assert breakdown.flops_per_step(algo) == pytest.approx(256 * 256 * 2 * (4 * 6 + 2), rel=0.05)

@@ -16,6 +16,7 @@ from rl.core.rl_module.spec import Blueprint
 from rl.data.batch import Batch
 from rl.data.tensors import in_float32
 from rl.errors import refuse_unknown_hooks
+from rl.runtime.heap import keep_freed_memory
 from rl.runtime.threads import threads_for
 
 STEPS_SAMPLED = "num_env_steps_sampled_lifetime"
@@ -44,6 +45,7 @@ class Learner(ModuleHolder):
 
     def __init__(self, *, config: Settings, blueprints: Mapping[str, Blueprint], rank: int = 0) -> None:
         refuse_unknown_hooks(type(self), Learner, lambda name: name.startswith(self.foreign_hooks) or name in _HOOKS)
+        keep_freed_memory()
         super().__init__(config, blueprints, rank)
         # The modules of the running update, with this learner's rows in the last minibatch of each.
         self.updated: dict[str, int] = {}

@@ -1,0 +1,26 @@
+import platform
+
+import pytest
+
+from tests.processes import run_fresh
+
+SCRIPT = """
+import resource, sys
+import numpy as np
+from rl.runtime.heap import keep_freed_memory
+
+if sys.argv[1] == "keep":
+    keep_freed_memory()
+for step in range(22):
+    if step == 2:
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    activations = [np.ones((2048, 64), np.float32) for _ in range(8)]
+    del activations
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc's allocator.")
+def test_a_minibatch_reuses_the_pages_of_the_last():
+    plain, kept = (int(run_fresh("-c", SCRIPT, mode)) for mode in ("plain", "keep"))
+    assert kept < plain / 20
