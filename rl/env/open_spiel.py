@@ -135,8 +135,10 @@ class OpenSpielEnv(MultiAgentEnv):
         for player in self.possible_agents if self._simultaneous else [mover] if mover >= 0 else []:
             if legal := position.legal_actions(player):
                 self._legal[player] = legal
-                mask = np.zeros(self._num_actions, np.int8)
-                mask.put(legal, 1)
+                flags = bytearray(self._num_actions)  # Quicker to fill than an array.
+                for action in legal:
+                    flags[action] = 1
+                mask = np.frombuffer(flags, np.int8)
                 seen = self._read(position, player)
                 seen = seen.copy() if self._seats is None else np.concatenate([seen, self._seats[player]])
                 obs[player] = {"observation": seen, "action_mask": mask}
