@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 _ONE = torch.ones(())
 
@@ -23,6 +24,14 @@ class Adam(torch.optim.Adam):
         self._is_uniform = len(kinds) == 1
 
     def step(self, closure: Any = None) -> Any:
+        everywhere = _global_optimizer_pre_hooks or _global_optimizer_post_hooks
+        if everywhere or self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks:
+            return self.profile_hook_step(Adam._step)(self, closure)
+        return self._step(closure)
+
+    vars(step)["hooked"] = True  # Keeps off torch's wrapper for hooks, which takes longer than a small step.
+
+    def _step(self, closure: Any) -> Any:
         group, *others = self.param_groups
         unusual = closure or others or group["amsgrad"] or group.get("decoupled_weight_decay")
         if unusual or hasattr(self, "grad_scale") or not vars(self).get("_is_uniform"):

@@ -9,51 +9,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rl.core.rl_module.fast_layers import NARROW, NarrowLinear, Tanh, WideLinear
 from rl.core.rl_module.model_config import DefaultModelConfig
 from rl.data.tree import Tree
 from rl.env.spaces import at, channels_come_first, flat_size, is_image, is_pixels, leaf_spaces, one_hot_shift
-
-NARROW = 16
-LARGE_TENSOR = 8192  # Above it, a faster kernel is worth a detour through Python.
-
-
-class _NumpyTanh(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        y = torch.from_numpy(np.tanh(x.detach().numpy()))
-        ctx.save_for_backward(y)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward.default(grad, ctx.saved_tensors[0])
-
-
-class Tanh(nn.Tanh):
-    """Uses NumPy's tanh for large CPU tensors: torch's takes up to nine times as long on AMD processors."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        worthwhile = _is_eager() and input.is_cpu and input.dtype == torch.float32 and input.numel() > LARGE_TENSOR
-        return _NumpyTanh.apply(input) if worthwhile else input.tanh()
-
-
-class NarrowLinear(nn.Linear):
-    """A layer with few inputs or outputs. It costs little, so it stays float32 under mixed precision."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if torch.is_autocast_enabled(kind := "cpu" if input.is_cpu else "cuda"):
-            with torch.autocast(kind, enabled=False):
-                return super().forward(input.float())
-        is_large = input.numel() // self.in_features * self.out_features > LARGE_TENSOR
-        if is_large and self.in_features < NARROW and input.is_cpu and torch.is_grad_enabled() and _is_eager():
-            # The gradient takes the weight's layout, and MKL is five times as fast with the long side last.
-            return nn.functional.linear(input, self.weight.T.contiguous().T, self.bias)
-        return super().forward(input)
-
-
-def _is_eager() -> bool:
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-
 
 ACTIVATION_LAYERS: dict[str, type[nn.Module]] = {
     "tanh": Tanh,
@@ -68,7 +27,7 @@ ACTIVATION_LAYERS: dict[str, type[nn.Module]] = {
 
 def _activation(name: str) -> nn.Module:
     """For use after a layer of ours, whose output nothing else reads. So it may be overwritten, which saves a copy."""
-    return nn.ReLU(inplace=True) if name == "relu" else ACTIVATION_LAYERS[name]()
+    return ACTIVATION_LAYERS[name](**({"inplace": True} if name in ("relu", "tanh") else {}))
 
 
 def _orthogonal(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:
@@ -82,7 +41,7 @@ def mlp(inputs: int, hiddens: Sequence[int], activation: str, outputs: int = 0, 
     """Hidden layers, then a linear one if there are `outputs`, with its initial weights scaled by `gain`."""
     layers: list[nn.Module] = []
     for size in hiddens:
-        linear = NarrowLinear if inputs < NARROW else nn.Linear
+        linear = NarrowLinear if inputs < NARROW else WideLinear
         layers += [_orthogonal(linear(inputs, size), math.sqrt(2)), _activation(activation)]
         inputs = size
     if outputs:

@@ -10,7 +10,8 @@ import numpy as np
 from torch import nn
 
 from rl.core.rl_module.action_heads import ILLEGAL
-from rl.core.rl_module.layers import Encoder, Flat, NarrowLinear, Tanh
+from rl.core.rl_module.fast_layers import NarrowLinear, Tanh, WideLinear
+from rl.core.rl_module.layers import Encoder, Flat
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
 from rl.env.spaces import flattener
@@ -20,7 +21,7 @@ _ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
     nn.ReLU: lambda x: np.maximum(x, 0),
     nn.Identity: lambda x: x,
 }
-_KNOWN = {Encoder, Flat, nn.ModuleList, nn.Sequential, nn.Linear, NarrowLinear, *_ACTIVATIONS}
+_KNOWN = {Encoder, Flat, nn.ModuleList, nn.Sequential, nn.Linear, NarrowLinear, WideLinear, *_ACTIVATIONS}
 
 
 def numpy_twin(

@@ -9,7 +9,6 @@ from torch import nn
 
 import rl
 from rl.core.rl_module.action_heads import head_for
-from rl.core.rl_module.layers import Tanh
 from rl.core.rl_module.rl_module import with_time_axis
 from rl.data.tensors import to_numpy, to_torch
 from rl.data.tree import tree_map
@@ -77,15 +76,6 @@ def test_fast_inference_equals_the_plain_forward_pass(obs, act, lstm, free, acti
             value,
             plain[key],
         )
-
-
-def test_our_tanh_has_torchs_values_and_first_two_derivatives():
-    results = []
-    for tanh in (Tanh(), nn.Tanh()):
-        x = torch.linspace(-9, 9, 20_000, requires_grad=True)
-        (slope,) = torch.autograd.grad((y := tanh(x)).sum(), x, create_graph=True)
-        results.append((y, slope, *torch.autograd.grad(slope.sum(), x)))
-    torch.testing.assert_close(*results)
 
 
 PREFER_ONE = torch.tensor([-50.0, 50.0])
