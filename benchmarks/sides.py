@@ -4,6 +4,7 @@ import json
 import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -71,6 +72,10 @@ def rllib(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
         from ray.rllib.env.wrappers.open_spiel import OpenSpielEnv
 
         tune.register_env("game", lambda _: OpenSpielEnv(pyspiel.load_game(workload.game)))
+    # Its own `episode_return_mean` forgets earlier iterations, so it can be the mean of a lucky handful of episodes.
+    returns: deque[float] = deque(maxlen=100)
+    if workload.algo != "APPO" and not workload.game:  # APPO's episodes end in another process.
+        config.callbacks(on_episode_end=lambda episode, **_: returns.append(episode.get_return()))
     algo = _configured(config, workload, seed).build_algo()
     try:
         while True:
@@ -80,7 +85,7 @@ def rllib(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
                 everyone = result.get("learners", {}).get("__all_modules__", {})
                 steps = min(steps, everyone.get("num_env_steps_trained_lifetime", 0))
             if steps:
-                yield steps, _mean_return(result)
+                yield steps, fmean(returns) if returns else _mean_return(result)
     finally:
         algo.stop()
         ray_session.disconnect()

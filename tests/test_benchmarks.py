@@ -47,3 +47,29 @@ def test_the_counted_arithmetic_is_six_operations_per_weight_and_row(build):
     algo = build(sides.our_config(replace(WORKLOADS["big_net"], batch=256, epochs=4), seed=0))
     # Two networks in each of four epochs, and one forward pass of each before them.
     assert breakdown.flops_per_step(algo) == pytest.approx(256 * 256 * 2 * (4 * 6 + 2), rel=0.05)
+
+
+@pytest.mark.parametrize("side", ["rl", "rllib", "sb3"])
+def test_every_side_reports_the_mean_of_its_last_100_episodes(side):
+    """The env's nth episode has ten steps and the return n, and an iteration holds 40 of them."""
+    script = f"""
+import dataclasses, itertools, gymnasium as gym
+from benchmarks import sides, workloads
+
+class Counting(gym.Env):
+    observation_space, action_space, steps = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2), 0
+    def reset(self, **_):
+        return self.observation_space.low, {{}}
+    def step(self, action):
+        self.steps += 1
+        ended = self.steps % 10 == 0
+        return self.observation_space.low, ended * self.steps / 10, ended, False, {{}}
+
+gym.register("Counting-v0", Counting)
+workload = dataclasses.replace(workloads.WORKLOADS["small"], env="Counting-v0", batch=400, minibatch=400, epochs=1)
+iterations = sides.SIDES["{side}"](workload, 0)
+print("FOUND", *[mean for _, mean in itertools.islice(iterations, 4)])
+iterations.close()
+"""
+    means = [float(word) for word in run_forked("-c", script, cwd=jobs.ROOT).split("FOUND")[1].splitlines()[0].split()]
+    assert means == pytest.approx([20.5, 40.5, 70.5, 110.5])
