@@ -74,8 +74,12 @@ def rllib(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
         tune.register_env("game", lambda _: OpenSpielEnv(pyspiel.load_game(workload.game)))
     # Its own `episode_return_mean` forgets earlier iterations, so it can be the mean of a lucky handful of episodes.
     returns: deque[float] = deque(maxlen=100)
+
+    def note_return(episode: Any, prev_episode_chunks: Any, **_: Any) -> None:
+        returns.append(sum(chunk.get_return() for chunk in [*(prev_episode_chunks or []), episode]))
+
     if workload.algo != "APPO" and not workload.game:  # APPO's episodes end in another process.
-        config.callbacks(on_episode_end=lambda episode, **_: returns.append(episode.get_return()))
+        config.callbacks(on_episode_end=note_return)
     algo = _configured(config, workload, seed).build_algo()
     try:
         while True:

@@ -51,7 +51,7 @@ def test_the_counted_arithmetic_is_six_operations_per_weight_and_row(build):
 
 @pytest.mark.parametrize("side", ["rl", "rllib", "sb3"])
 def test_every_side_reports_the_mean_of_its_last_100_episodes(side):
-    """The env's nth episode has ten steps and the return n, and an iteration holds 40 of them."""
+    """The env's nth episode has eight steps and the return n. An iteration holds 40 and a half of them."""
     script = f"""
 import dataclasses, itertools, gymnasium as gym
 from benchmarks import sides, workloads
@@ -62,14 +62,13 @@ class Counting(gym.Env):
         return self.observation_space.low, {{}}
     def step(self, action):
         self.steps += 1
-        ended = self.steps % 10 == 0
-        return self.observation_space.low, ended * self.steps / 10, ended, False, {{}}
+        return self.observation_space.low, (self.steps + 7) // 8 / 8, self.steps % 8 == 0, False, {{}}
 
 gym.register("Counting-v0", Counting)
-workload = dataclasses.replace(workloads.WORKLOADS["small"], env="Counting-v0", batch=400, minibatch=400, epochs=1)
+workload = dataclasses.replace(workloads.WORKLOADS["small"], env="Counting-v0", batch=324, minibatch=324, epochs=1)
 iterations = sides.SIDES["{side}"](workload, 0)
 print("FOUND", *[mean for _, mean in itertools.islice(iterations, 4)])
 iterations.close()
 """
     means = [float(word) for word in run_forked("-c", script, cwd=jobs.ROOT).split("FOUND")[1].splitlines()[0].split()]
-    assert means == pytest.approx([20.5, 40.5, 70.5, 110.5])
+    assert means == pytest.approx([20.5, 41, 71.5, 112.5])
