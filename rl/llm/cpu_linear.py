@@ -18,11 +18,12 @@ class CpuLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         suits = onednn.suits(self.weight) and onednn.suits(input) and input.numel()
-        if not suits or torch.is_autocast_enabled("cpu"):
-            return super().forward(input)
-        if self.packed is None:
-            return onednn.linear(input, self.weight, self.bias)
-        return onednn.product(input, self.packed, self.bias)
+        if suits and not torch.is_autocast_enabled("cpu"):
+            if self.packed is not None:
+                return onednn.product(input, self.packed, self.bias)
+            if onednn.BEATS_MKL:
+                return onednn.linear(input, self.weight, self.bias)
+        return super().forward(input)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "packed": None}  # That layout cannot be copied.

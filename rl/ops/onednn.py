@@ -1,6 +1,7 @@
 """A float32 linear layer through oneDNN, which torch itself uses only for lower precisions.
 
 Torch's float32 products go to MKL, which on AMD's CPUs is up to twice as slow, and slower still for a few rows.
+On Intel's, MKL is the faster one, unless the weight has been packed for oneDNN beforehand.
 """
 
 import platform
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor
 
 IS_AVAILABLE = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+_CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # Older versions of torch do not tell.
+BEATS_MKL = IS_AVAILABLE and "Intel" not in _CPU.get("cpu_name", "")
 
 
 def suits(tensor: Tensor) -> bool:

@@ -15,6 +15,7 @@ from rl.llm import Rollout, cpu_linear, engine
 from rl.llm.attention import SharedPrefixes
 from rl.llm.rollout import to_batch
 from rl.llm.sampling import Request, draw
+from rl.ops import onednn
 from rl.weights import WeightStore
 from tests.llm.helpers import engine_for, grpo, plain_logprobs, run_engine
 
@@ -115,8 +116,10 @@ def test_a_model_that_mixes_tokens_outside_attention_is_refused(tmp_path):
         config.blueprint().build()
 
 
-def test_layers_through_onednn_give_plain_log_probs_and_gradients(monkeypatch):
+@pytest.mark.parametrize("beats_mkl", [False, True])
+def test_layers_through_onednn_give_plain_log_probs_and_gradients(monkeypatch, beats_mkl):
     monkeypatch.setattr(cpu_linear, "MIN_WEIGHTS", 1)
+    monkeypatch.setattr(onednn, "BEATS_MKL", beats_mkl)
     module, sampler = grpo().blueprint().build(), engine_for(grpo())
     sampler.hold(True)
     sampler.load(changed(module, 0.05), 1)

@@ -13,7 +13,7 @@ NARROW = 16
 LARGE_TENSOR = 8192  # Above it, a faster kernel is worth a detour through Python.
 LARGE_PRODUCT = 4e6  # Likewise, in multiply-adds.
 # MKL leaves AVX-512 unused on AMD's CPUs, and oneDNN does not.
-ONEDNN_PAYS = onednn.IS_AVAILABLE and torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN_PAYS = onednn.BEATS_MKL and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class _NumpyTanh(torch.autograd.Function):
