@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import rl
 from rl import load_config
+from rl.algorithms import config_file
 from rl.algorithms.config_file import from_document, to_document
 from rl.algorithms.registry import ALGORITHMS
 from rl.cli.main import main
@@ -64,6 +65,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" 
 def own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(names, "import_folders", [])
+    monkeypatch.setattr(config_file, "_NAMED", {})  # What other tests' files have named would add their folders.
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
 
 
