@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
 from rl.errors import suggest
+from rl.runtime import LocalRef
+from rl.weights.flat import flat_state
 from rl.weights.layout import Chunk, Index, box, is_sharded
-from rl.weights.packing import Packed, require_tensors
+from rl.weights.packing import FlatBucket, Packed, require_tensors
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +32,22 @@ class WeightsHandle:
             targets = {n: torch.empty(s.shape, dtype=s.dtype, device="cpu") for n, s in specs.items() if s.source == n}
             self._fill(targets)
             return {name: targets[spec.source] for name, spec in specs.items()}
-        state = into.state_dict() if isinstance(into, nn.Module) else into
-        self._check(state)
-        self._fill(state)
-        return dict(state)
+        if isinstance(into, nn.Module):
+            return self._load_module(into)
+        self._check(into)
+        self._fill(into)
+        return dict(into)
+
+    def _load_module(self, module: nn.Module) -> dict[str, Tensor]:
+        refs = self.packed.buckets
+        flat = flat_state(module) if len(refs) == 1 else None
+        if flat is None or not flat.has_layout(self.packed.layout):
+            return self.load(module.state_dict())
+        bucket = refs[0].get()
+        if not isinstance(bucket, FlatBucket):  # It is here now, and need not be fetched again.
+            return replace(self, packed=Packed(self.packed.layout, [LocalRef(bucket)])).load(flat.state_dict)
+        flat.write(bucket.data)
+        return dict(flat.state_dict)
 
     def _check(self, state: Mapping[str, Tensor]) -> None:
         require_tensors("into", state)

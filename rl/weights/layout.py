@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -41,6 +42,10 @@ class Layout:
 
     def first_incomplete(self) -> str | None:
         """The name of a tensor that the chunks do not add up to, if there is one."""
+        return self._first_incomplete
+
+    @cached_property
+    def _first_incomplete(self) -> str | None:
         lacking = {name: math.prod(spec.shape) for name, spec in self.specs.items() if spec.source == name}
         for chunk in self.chunks:
             lacking[chunk.name] -= math.prod(chunk.sizes)

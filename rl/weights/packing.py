@@ -1,10 +1,12 @@
 """Copying a state dict into buckets of bounded size."""
 
+import math
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor
 
 from rl.runtime import LocalRuntime, Ref
 from rl.runtime.threads import available_cores
+from rl.weights.flat import FlatState
 from rl.weights.layout import Chunk, Index, Layout, Spec, is_sharded
 
 BUCKET_BYTES = 128 << 20
@@ -34,6 +37,27 @@ class Bucket:
             }
 
 
+class FlatBucket(Bucket):
+    """All chunks of a layout, end to end. They become tensors only for a reader that asks for those."""
+
+    def __init__(self, layout: Layout, data: bytes) -> None:
+        self.layout, self.data = layout, data
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:  # type: ignore[override]
+        tensors, rest = {}, memoryview(self.data)
+        for chunk in self.layout.chunks:
+            dtype = self.layout.specs[chunk.name].dtype
+            size = math.prod(chunk.sizes) * dtype.itemsize
+            # A copy, since a chunk's place in the data need not be aligned for its dtype.
+            tensors[chunk.label] = torch.frombuffer(bytearray(rest[:size]), dtype=dtype).view(chunk.sizes)
+            rest = rest[size:]
+        return tensors
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FlatBucket, (self.layout, self.data)
+
+
 @dataclass(frozen=True)
 class Packed:
     """A copy of a state dict: its layout, and a reference to each bucket."""
@@ -53,6 +77,8 @@ def pack(
     With several buckets, `share` is called from a few threads.
     """
     require_count("bucket_bytes", bucket_bytes)
+    if type(state_dict) is FlatState and state_dict.nbytes <= bucket_bytes:
+        return Packed(state_dict.layout, [share(FlatBucket(state_dict.layout, state_dict.read()))])
     specs = _describe(state_dict)
     chunks: list[Chunk] = []
     groups: list[dict[str, Tensor]] = []

@@ -20,6 +20,7 @@ from rl.metrics import MetricsLogger
 from rl.ops.schedules import Schedule
 from rl.ops.seeding import derive_seed
 from rl.runtime.devices import device_for
+from rl.weights.flat import state_to_pack
 
 
 class ModuleHolder:
@@ -121,7 +122,7 @@ class ModuleHolder:
 
     def weights_to_publish(self, module_id: str) -> Mapping[str, Tensor] | None:
         """This learner's part of a module's next version: all of it on the first, unless the module is sharded."""
-        return None if self.peers.rank else self.module[module_id].state_dict()
+        return None if self.peers.rank else state_to_pack(self.module[module_id])
 
     def get_state(self) -> dict[str, Any]:
         """All learners are asked at once, so it may gather from them. The first one's answer counts."""
