@@ -12,6 +12,9 @@ from rl.errors import suggest
 Key = str | tuple[str, ...]
 Entry = tuple[tuple[str, ...], Any, str, int | None, float]
 REDUCTIONS = ("mean", "ema", "sum", "lifetime_sum", "min", "max", "item", "item_series")
+_CARRIED_OVER = frozenset({"ema", "lifetime_sum", "item"})
+# Most values are of these types, and need none of the slower checks for arrays and mappings.
+_PLAIN = frozenset({float, int, bool})
 
 
 @dataclass
@@ -20,35 +23,39 @@ class _Series:
     window: int | None
     ema_coeff: float
     values: list[Any] = field(default_factory=list)
+    on_device = False  # Whether a value may be a GPU's number. It is not a field, and so not saved.
 
     def push(self, value: Any) -> None:
-        if self.values and self.reduce == "ema":
+        if self.window == 1 or self.reduce == "item":
+            self.values = [value]
+        elif self.values and self.reduce == "ema":
             self.values[0] = self.values[0] + self.ema_coeff * (value - self.values[0])
         elif self.values and self.reduce == "lifetime_sum":
             self.values[0] = self.values[0] + value
         else:
             self.values.append(value)
-            if window := 1 if self.reduce == "item" else self.window:
-                del self.values[:-window]
+            if self.window:
+                del self.values[: -self.window]
 
     def settled(self) -> "_Series":
         """With Python's numbers in place of a GPU's."""
         self.values = [value.item() if getattr(value, "shape", None) == () else value for value in self.values]
+        self.on_device = False
         return self
 
     def peek(self) -> Any:
-        self.settled()
-        if self.reduce == "item_series":
-            return list(self.values)
-        if self.reduce == "item":
-            return self.values[-1] if self.values else None
-        if self.reduce in ("sum", "lifetime_sum"):
-            return sum(self.values)
-        if not self.values:
-            return math.nan
-        if self.reduce in ("min", "max"):
-            return min(self.values) if self.reduce == "min" else max(self.values)
-        return sum(self.values) / len(self.values)
+        if self.on_device:
+            self.settled()
+        reduce, values = self.reduce, self.values
+        if reduce == "mean" or reduce == "ema":
+            return sum(values) / len(values) if values else math.nan
+        if reduce == "item":
+            return values[-1] if values else None
+        if reduce == "item_series":
+            return list(values)
+        if reduce in ("sum", "lifetime_sum"):
+            return sum(values)
+        return (min if reduce == "min" else max)(values, default=math.nan)
 
 
 class MetricsLogger:
@@ -72,14 +79,15 @@ class MetricsLogger:
         ema_coeff: float = 0.01,
     ) -> None:
         """Log one value. The first call for a key fixes its reduction: `mean` with a window, else `ema`."""
-        path = _path(key)
-        if getattr(value, "shape", None) == ():
-            # Reading a GPU's number waits for the device, so that is put off until someone asks.
-            is_on_host = getattr(value, "is_cpu", True) or self._outbox is not None
-            value = value.item() if is_on_host else value.detach().clone()
+        path = key if isinstance(key, tuple) else (key,)
         series = self._series.get(path)
         if series is None:
             series = self._series[path] = _new_series(path, reduce, window, ema_coeff)
+        if type(value) not in _PLAIN and getattr(value, "shape", None) == ():
+            if getattr(value, "is_cpu", True) or self._outbox is not None:
+                value = value.item()
+            else:  # Reading a GPU's number waits for the device, so that is put off until someone asks.
+                value, series.on_device = value.detach().clone(), True
         series.push(value)
         if self._outbox is not None:
             self._outbox.append((path, value, series.reduce, series.window, series.ema_coeff))
@@ -110,9 +118,10 @@ class MetricsLogger:
 
     def reduce_flat(self) -> dict[tuple[str, ...], tuple[str, Any]]:
         """Like `reduce`, as `{path: (reduction, value)}`."""
-        result = {path: (series.reduce, series.peek()) for path, series in self._series.items()}
-        for series in self._series.values():
-            if series.window is None and series.reduce not in ("ema", "lifetime_sum", "item"):
+        result = {}
+        for path, series in self._series.items():
+            result[path] = series.reduce, series.peek()
+            if series.window is None and series.reduce not in _CARRIED_OVER:
                 series.values.clear()
         return result
 
@@ -157,7 +166,7 @@ def _path(key: Key) -> tuple[str, ...]:
 def flatten(nested: Mapping[Any, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each leaf of a nested dict with its path."""
     for name, value in nested.items():
-        if isinstance(value, Mapping):
+        if type(value) not in _PLAIN and isinstance(value, Mapping):
             yield from flatten(value, (*prefix, name))
         else:
             yield (*prefix, name), value
@@ -165,9 +174,12 @@ def flatten(nested: Mapping[Any, Any], prefix: tuple[str, ...] = ()) -> Iterator
 
 def nest(flat: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
-    for (*parents, name), value in flat.items():
-        level = nested
-        for parent in parents:
-            level = level.setdefault(parent, {})
-        level[name] = value
+    level = nested
+    parents: tuple[str, ...] = ()
+    for path, value in flat.items():
+        if path[:-1] != parents:  # Neighbours mostly share their parents.
+            level, parents = nested, path[:-1]
+            for parent in parents:
+                level = level.setdefault(parent, {})
+        level[path[-1]] = value
     return nested

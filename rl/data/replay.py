@@ -1,6 +1,7 @@
 """A ring of one module's latest steps, from which n-step transitions and sequences are drawn."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,40 +42,34 @@ class Replay:
         return self._complete
 
     def add(self, batch: Batch) -> None:
-        inputs = {name: batch[name] for name in INPUTS if name in batch}
+        columns = batch.columns
+        inputs = {name: columns[name] for name in INPUTS if name in columns}
         if not self._inputs:
-            self._allocate(inputs, batch[Columns.ACTIONS])
-        owners = [f"{episode}/{agent}" for episode, agent in zip(batch.episode_ids.tolist(), batch.agent_ids)]
-        starts, cut = batch.offsets[:-1], ~batch.terminated
-        resumed = self._resumed(owners, tree.take(inputs[Columns.OBS], starts))
+            self._allocate(inputs, columns[Columns.ACTIONS])
+        owners = [f"{episode}/{agent}" for episode, agent in zip(batch.episode_ids.tolist(), batch.agent_ids.tolist())]
+        resumed = self._resumed(owners, inputs[Columns.OBS], batch.offsets[:-1])
+        steps, links, lasts, stop = _numbered(batch, resumed, self._stop)
+        self._advance(stop - self._stop)
 
-        # Each row takes a new step, unless it fills an open one, and so does each cut segment's last observation.
-        taken = np.ones(len(batch), int)
-        taken[starts] = resumed == OPEN
-        taken[batch.ends] += cut
-        steps = self._stop + taken.cumsum() - taken
-        lasts = (steps + taken - 1)[batch.ends]
-        steps[starts] = np.where(resumed == OPEN, steps[starts], resumed)
-        links = np.roll(steps, -1)
-        links[batch.ends] = np.where(cut, lasts, steps[batch.ends])
-        self._advance(int(taken.sum()))
-
-        kept = steps >= self._first
-        slots = steps[kept] % self.capacity
-        rows = inputs, batch[Columns.ACTIONS], batch[Columns.REWARDS], links
-        _put(self._columns(), slots, rows if kept.all() else tree.take(rows, kept))
+        rows = inputs, columns[Columns.ACTIONS], columns[Columns.REWARDS], links
+        if np.count_nonzero(forgotten := steps < self._first):
+            steps, rows = tree.take((steps, rows), ~forgotten)
+        slots = self._slots(steps)
+        _put(self._columns(), slots, rows)
         self._complete += len(slots)
         self.rows_added += len(batch)
         if self._priorities:
             self._priorities.set(slots, self._top_priority)
 
-        cut &= lasts >= self._first
-        if cut.any():
-            last = tree.take({name: batch.last[name] for name in inputs}, cut)
+        if lasts := {segment: step for segment, step in lasts.items() if step >= self._first}:
+            last = {name: batch.last[name] for name in inputs}
+            if len(lasts) < len(owners):
+                last = tree.take(last, list(lasts))
             if (mask := last.get(Columns.ACTION_MASK)) is not None:  # At a time limit, an env may allow nothing.
-                mask |= ~mask.any(1, keepdims=True)
-            _put(self._inputs, lasts[cut] % self.capacity, last)
-            self._open |= {owners[i]: int(lasts[i]) for i in np.flatnonzero(cut)}
+                last[Columns.ACTION_MASK] = mask | ~mask.any(1, keepdims=True)
+            _put(self._inputs, np.array([step % self.capacity for step in lasts.values()]), last)
+            for segment, step in lasts.items():
+                self._open[owners[segment]] = step
 
     def draw(self, count: int, rng: np.random.Generator, beta: float = 0.0) -> tuple[np.ndarray, np.ndarray | None]:
         """The numbers of `count` random steps and, with priorities, their importance weights, of at most 1."""
@@ -83,32 +78,36 @@ class Replay:
             priorities = self._priorities.values[slots]
             return self._first + (slots - self._first) % self.capacity, (priorities.min() / priorities) ** beta
         steps = rng.integers(self._first, self._stop, count)
-        while (is_open := self._links[steps % self.capacity] == OPEN).any():
-            steps[is_open] = rng.integers(self._first, self._stop, is_open.sum())
+        (again,) = (self._links[self._slots(steps)] == OPEN).nonzero()
+        while len(again):
+            steps[again] = redrawn = rng.integers(self._first, self._stop, len(again))
+            again = again[self._links[self._slots(redrawn)] == OPEN]
         return steps, None
 
     def transitions(self, steps: np.ndarray, n_step: int, gamma: float, length: int | None = None) -> dict[str, Tree]:
-        """The steps' inputs and actions, the discounted `rewards` of up to `n_step` steps, and what follows those.
+        """Drawn steps' inputs and actions, the discounted `rewards` of up to `n_step` steps, and what follows those.
 
         `next` holds the inputs that follow, and `discounts` the weight of their value: 0 after a termination.
         With a `length`, each step starts a sequence, and the columns are `[B, T, ...]` with a `loss_mask`.
         """
         if length is not None:
             steps, real = self._sequences(steps, length)
-        rewards, discounts, reached = np.zeros(steps.shape, np.float32), np.ones(steps.shape, np.float32), steps
-        for _ in range(n_step):
-            slots = reached % self.capacity
+        own = self._slots(steps)
+        rewards, reached = self._rewards[own], self._links[own]
+        discounts = np.float32(gamma) * (reached != steps)
+        for _ in range(n_step - 1):
+            slots = self._slots(reached)
             links = self._links[slots]
             goes_on = links != OPEN
             rewards += discounts * goes_on * self._rewards[slots]
             discounts *= np.where(goes_on, np.float32(gamma) * (links != reached), 1)
             reached = np.maximum(links, reached)
         columns = {
-            **self._inputs_at(steps),
-            Columns.ACTIONS: tree.take(self._actions, steps % self.capacity),
+            **self._inputs_in(own),
+            Columns.ACTIONS: _rows(self._actions, own),
             Columns.REWARDS: rewards,
             Columns.DISCOUNTS: discounts,
-            Columns.NEXT: self._inputs_at(reached),
+            Columns.NEXT: self._inputs_in(self._slots(reached)),
         }
         if length is not None:
             # Near a cut, several rows lead to the same step, and a recurrent module sees it rightly only once.
@@ -163,23 +162,33 @@ class Replay:
 
         self._inputs, self._actions = tree.tree_map(empty, (inputs, actions))
 
-    def _resumed(self, owners: list[str], first_obs: Tree) -> np.ndarray:
+    def _slots(self, steps: np.ndarray) -> np.ndarray:
+        return steps % self.capacity if self._stop > self.capacity else steps
+
+    def _resumed(self, owners: list[str], obs: Tree, starts: np.ndarray) -> list[int]:
         """For each segment, the open step that it continues, or `OPEN`. A fragment in between may have been lost."""
-        steps = np.array([self._open.pop(owner, OPEN) for owner in owners])
-        held = tree.take(self._inputs[Columns.OBS], steps % self.capacity)
-        for _, equal in tree.leaves(tree.tree_map(np.equal, held, first_obs)):
-            steps[~equal.reshape(len(steps), -1).all(1)] = OPEN
+        steps = [self._open.pop(owner, OPEN) for owner in owners]
+        slots = np.array([step % self.capacity for step in steps], np.int64)
+
+        def drop_those_that_differ(column: np.ndarray, rows: np.ndarray) -> None:
+            differs = column.take(slots, 0) != rows.take(starts, 0)
+            if np.count_nonzero(differs):
+                for segment in np.flatnonzero(differs.reshape(len(steps), -1).any(1)):
+                    steps[segment] = OPEN
+
+        tree.tree_map(drop_those_that_differ, self._inputs[Columns.OBS], obs)
         return steps
 
     def _advance(self, count: int) -> None:
         """Make room for `count` new steps, by forgetting the oldest."""
         first = max(self._first, self._stop + count - self.capacity)
-        freed = np.arange(self._first, min(first, self._stop)) % self.capacity
+        if first > self._first:
+            freed = np.arange(self._first, min(first, self._stop)) % self.capacity
+            self._complete -= int(np.count_nonzero(self._links[freed] != OPEN))
+            self._links[freed] = OPEN
+            if self._priorities:
+                self._priorities.set(freed, 0.0)
         self._first, self._stop = first, self._stop + count
-        self._complete -= int((self._links[freed] != OPEN).sum())
-        self._links[freed] = OPEN
-        if self._priorities:
-            self._priorities.set(freed, 0.0)
         while self._open and self._open[oldest := next(iter(self._open))] < first:
             del self._open[oldest]
 
@@ -192,13 +201,49 @@ class Replay:
         steps = np.stack(path, 1)
         return steps, np.diff(steps, prepend=OPEN) != 0
 
-    def _inputs_at(self, steps: np.ndarray) -> dict[str, Tree]:
-        slots = steps % self.capacity
+    def _inputs_in(self, slots: np.ndarray) -> dict[str, Tree]:
         return {
-            name: tree.take(column, slots[:, 0] if name == Columns.STATE_IN else slots)
+            name: _rows(column, slots[:, 0] if name == Columns.STATE_IN else slots)
             for name, column in self._inputs.items()
         }
 
 
+def _numbered(batch: Batch, resumed: list[int], stop: int) -> tuple[np.ndarray, np.ndarray, dict[int, int], int]:
+    """Each row's step and link, the step of each cut segment's last observation, and the next unused number.
+
+    Each row takes a new step from `stop` on, unless it fills an open one, and so does each such observation.
+    Most batches have few rows, for which lists are several times faster than arrays.
+    """
+    steps: list[int] = []
+    links: list[int] = []
+    lasts = {}
+    segments = zip(pairwise(batch.offsets.tolist()), resumed, batch.terminated.tolist())
+    for segment, ((start, end), open_step, terminated) in enumerate(segments):
+        if open_step != OPEN:
+            steps.append(open_step)
+        new = range(stop, stop + end - len(steps))
+        steps += new
+        links += steps[start + 1 :]
+        stop = new.stop
+        if terminated:
+            links.append(steps[-1])
+        else:
+            links.append(stop)
+            lasts[segment] = stop
+            stop += 1
+    return np.array(steps, np.int64), np.array(links, np.int64), lasts, stop
+
+
+def _rows(columns: Tree, slots: np.ndarray) -> Tree:
+    """`take` copies short rows several times faster than indexing does."""
+    if isinstance(columns, np.ndarray):
+        return columns.take(slots, 0)
+    return tree.tree_map(lambda column: column.take(slots, 0), columns)
+
+
 def _put(into: Tree, slots: np.ndarray, values: Tree) -> None:
-    tree.tree_map(lambda column, rows: column.__setitem__(slots, rows), into, values)
+    for key, column in into.items() if isinstance(into, dict) else enumerate(into):
+        if isinstance(column, np.ndarray):
+            column[slots] = values[key]
+        else:
+            _put(column, slots, values[key])

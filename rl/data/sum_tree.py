@@ -19,12 +19,12 @@ class SumTree:
         for level in self._levels:
             level.reshape(-1)[indices] = values
             indices = indices // FAN_OUT
-            values = level[indices].sum(1)
+            values = level.take(indices, 0).sum(1)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws. An index of weight 0 is never among them."""
         indices = np.zeros(count, np.int64)
         for level in reversed(self._levels):
-            sums = level[indices].cumsum(1)
+            sums = level.take(indices, 0).cumsum(1)
             indices = indices * FAN_OUT + (sums > rng.random((count, 1)) * sums[:, -1:]).argmax(1)
         return indices

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rl
+from rl.data import tree
 from rl.data.replay import Replay
 from rl.data.sum_tree import SumTree
 from tests.helpers import same
@@ -111,13 +112,13 @@ def test_priorities_set_the_chances_and_the_weights_undo_them():
 
 @pytest.mark.parametrize("size", [1, 32, 33, 1100])
 def test_the_sum_tree_draws_in_proportion_and_never_a_zero(size):
-    rng, tree = np.random.default_rng(size), SumTree(size)
-    tree.set(np.arange(size), 1e9)
+    rng, sums = np.random.default_rng(size), SumTree(size)
+    sums.set(np.arange(size), 1e9)
     chosen = np.unique([0, size // 2, size - 1])
-    tree.set(np.arange(size), 0.0)
-    tree.set(chosen, np.arange(1.0, len(chosen) + 1))
-    shares = np.bincount(tree.draw(20_000, rng), minlength=size) / 20_000
-    np.testing.assert_allclose(shares, tree.values[:size] / tree.values.sum(), atol=0.015)
+    sums.set(np.arange(size), 0.0)
+    sums.set(chosen, np.arange(1.0, len(chosen) + 1))
+    shares = np.bincount(sums.draw(20_000, rng), minlength=size) / 20_000
+    np.testing.assert_allclose(shares, sums.values[:size] / sums.values.sum(), atol=0.015)
     assert np.flatnonzero(shares).tolist() == chosen.tolist()
 
 
@@ -137,3 +138,35 @@ def test_a_restored_replay_goes_on_like_the_saved_one_whatever_its_capacity_and_
     steps = np.intersect1d(draws(saved), draws(restored))
     assert len(steps) == min(len(saved), len(restored))
     assert same(saved.transitions(steps, 3, GAMMA), restored.transitions(steps, 3, GAMMA))
+
+
+def test_only_the_segment_whose_nested_observation_differs_is_not_bridged():
+    def nested(*segments):
+        batch = rl.Batch.concat(segments)
+        for inputs in batch.columns, batch.last:
+            inputs["obs"] = {"episode": inputs["obs"][:, 0], "rest": (inputs["obs"][:, 1:],)}
+        return batch
+
+    replay = Replay(100)
+    replay.add(nested(segment(0, 0, 1), segment(1, 0, 1)))
+    replay.add(nested(segment(0, 1, 2), segment(1, 3, 4)))
+    found = replay.transitions(np.unique(draws(replay)), 5, GAMMA)
+    obs, following = found["obs"], found["next"]["obs"]
+    paths = zip(obs["episode"].tolist(), obs["rest"][0][:, 0].tolist(), following["rest"][0][:, 0].tolist())
+    assert sorted(paths) == [(0, 0, 2), (0, 1, 2), (1, 0, 1), (1, 3, 4)]
+
+
+def test_a_last_mask_that_allows_nothing_is_opened_in_the_replay_but_not_in_the_batch():
+    batch, replay = segment(0, 0, 1), Replay(10)
+    batch["action_mask"], batch.last["action_mask"] = np.array([[True, False]]), np.array([[False, False]])
+    replay.add(batch)
+    assert replay.transitions(draws(replay, 1), 1, GAMMA)["next"]["action_mask"].tolist() == [[True, True]]
+    assert not batch.last["action_mask"].any()
+
+
+def test_changing_what_was_drawn_leaves_the_replay_alone():
+    replay = filled([(5, False)])
+    steps = draws(replay)
+    expected = tree.tree_map(np.copy, replay.transitions(steps, 2, GAMMA))
+    tree.tree_map(lambda column: column.fill(0), replay.transitions(steps, 2, GAMMA))
+    assert same(replay.transitions(steps, 2, GAMMA), expected)

@@ -1,7 +1,7 @@
 """What the `LearnerGroup` runs inside each learner's process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,8 +15,15 @@ from rl.runtime import Ref
 from rl.weights import Packed, WeightsHandle, pack
 
 Share = Callable[[Any], Ref]
-# Per result key: its reduction, its value, and the rows that the value stands for.
-Report = dict[tuple[str, ...], tuple[str, Any, int]]
+# Per result key: its reduction and its value.
+Results = dict[tuple[str, ...], tuple[str, Any]]
+
+
+class Report(NamedTuple):
+    """One learner's results of an update and, by module, the rows that they stand for."""
+
+    results: Results
+    rows: Mapping[str, int]
 
 
 def build(learner_class: type[Learner], config: Settings, blueprints: Mapping[str, Blueprint], rank: int) -> Learner:
@@ -53,19 +60,21 @@ def update(
         for fragment in statistics.get(module_id, ()):
             for index, found in fragment.items():
                 learner.module[module_id].connectors[index].merge_statistics(found)  # type: ignore[operator]
-    report = {
-        path: (reduction, value, learner.updated.get(path[0], 1))
-        for path, (reduction, value) in learner.metrics.reduce_flat().items()
-        if path[0] in shards or path[0] not in learner.module
-    }
-    return report, publish(learner, list(learner.updated), share)
+    results = learner.metrics.reduce_flat()
+    if idle := learner.module.keys() - shards.keys():
+        results = {path: result for path, result in results.items() if path[0] not in idle}
+    return Report(results, learner.updated), publish(learner, list(learner.updated), share)
 
 
-def merged(reports: Sequence[Report]) -> dict[tuple[str, ...], tuple[str, Any]]:
-    """All learners' reports of one update as one: per result key, its reduction and its value."""
+def merged(reports: Sequence[Report]) -> Results:
+    """All learners' reports of one update as one."""
+    if len(reports) == 1:
+        return reports[0].results
     results = {}
-    for path in {path: None for report in reports for path in report}:
-        (reduction, *_), values, rows = zip(*[report[path] for report in reports if path in report])
+    for path in {path: None for report in reports for path in report.results}:
+        givers = [report for report in reports if path in report.results]
+        (reduction, *_), values = zip(*[report.results[path] for report in givers])
+        rows = [report.rows.get(path[0], 1) for report in givers]
         if reduction in ("sum", "lifetime_sum", "min", "max"):
             value = {"min": min, "max": max}.get(reduction, sum)(values)
         elif reduction in ("mean", "ema") and len(values) > 1 and sum(rows):

@@ -89,10 +89,11 @@ class LearnerGroup(LearnerTeam):
             futures.append(worker.call(calls.update, shards, statistics, clock, self._runtime.share))
         reports, packed = zip(*self._results_of(futures, "update"))
         self._publish(packed)
-        results = calls.merged(reports)
-        for path, (reduction, value) in results.items():
-            self._results[path] = value + self._results.get(path, 0) if reduction == "sum" else value
-        return nest({path: value for path, (_, value) in results.items()})
+        latest, so_far = {}, self._results
+        for path, (reduction, value) in calls.merged(reports).items():
+            latest[path] = value
+            so_far[path] = value + so_far.get(path, 0) if reduction == "sum" else value
+        return nest(latest)
 
     def broadcast_weights(self, runners: TakesWeights) -> None:
         """Hand the runners a handle to each module's latest version. They fetch only what they lack."""

@@ -12,7 +12,7 @@ from rl.core.learner.learner import Learner
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.spec import Blueprint
 from rl.errors import require_module
-from rl.runtime import Future, Resources, Runtime, WorkerDied
+from rl.runtime import Future, LocalRef, Resources, Runtime, WorkerDied
 from rl.weights import Packed, WeightsHandle, WeightStore
 from rl.weights.packing import merge
 
@@ -119,6 +119,8 @@ class LearnerTeam:
         """Take results as they come: a learner whose peer has failed would wait for it until the deadline."""
         if not self._workers:
             raise ValueError("This LearnerGroup has been stopped. Build a new one, or restore a checkpoint into one.")
+        if len(futures) == 1 and isinstance(futures[0], LocalRef):  # The call has returned, or it would have raised.
+            return [futures[0].get()]
         timeout = self._config.learner_timeout_s
         deadline, results = time.monotonic() + timeout, {}
         errors: list[Exception] = []
