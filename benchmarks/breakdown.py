@@ -1,7 +1,7 @@
 """Where each workload's time goes, and how far it is from the env's own rate and from the arithmetic limit.
 
-The arithmetic limit is the rate if the updates' matrix products were all the work, at the machine's best speed.
-Run it inside tools/loopback, since `appo` starts Ray.
+Our one-off compilation is left out. The arithmetic limit is the rate if the updates' matrix products were all the work,
+at the machine's best speed. Run it inside tools/loopback, since `appo` starts Ray.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import torch
 from open_spiel.python.observation import make_observation
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.jobs import warm_up
 from benchmarks.sides import our_config
 from benchmarks.workloads import WORKLOADS
 
@@ -101,8 +102,11 @@ def main() -> None:
     print(f"{'workload':14}{'steps/s':>9}{'sample':>8}{'update':>8}{'env alone':>19}{'arithmetic':>22}")
     for name in args.workloads or WORKLOADS:
         with our_config(WORKLOADS[name], seed=0).build() as algo:
-            algo.train()
+            warm_up(algo)
             rate, sample, update = rate_and_shares(algo, args.seconds)
+        # The counter sees only torch's own calls.
+        with our_config(WORKLOADS[name], seed=0).framework(compile=False).build() as algo:
+            algo.train()
             limit = flops / flops_per_step(algo)
         alone = env_rate(WORKLOADS[name])
         print(

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import replace
 
-from benchmarks.jobs import Job, medians, verdict
+from benchmarks.jobs import WAIT_S, Job, medians, verdict
 from benchmarks.workloads import WORKLOADS
 
 LIMIT = 1.3
@@ -22,7 +22,10 @@ def main() -> None:
     args = parser.parse_args()
     for name, grown, changes in CASES:
         size = getattr(replace(WORKLOADS[name], **changes), grown)  # type: ignore[arg-type]
-        jobs = {str(n): Job("rl", name, args.seconds, changes=changes | {grown: n}) for n in (size, 10 * size)}
+        jobs = {
+            str(n): Job("rl", name, args.seconds, changes=changes | {grown: n}, wait_s=WAIT_S)
+            for n in (size, 10 * size)
+        }
         found = medians(jobs, args.rounds)
         before, after = (1e6 / figures["rate"] for figures in found.values())
         print(

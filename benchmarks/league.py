@@ -5,6 +5,7 @@ import time
 from statistics import median
 
 import rl
+from benchmarks.jobs import warm_up
 from benchmarks.workloads import WORKLOADS
 
 
@@ -19,7 +20,7 @@ def rate(snapshots: int, seconds: float) -> float:
     with config.build() as algo:
         for _ in range(snapshots):
             algo.league.take_snapshot()
-        first, started = algo.train(), time.perf_counter()
+        first, started = warm_up(algo), time.perf_counter()
         while time.perf_counter() - started < seconds:
             last = algo.train()
         assert last["league"]["size"] == snapshots and "random" not in last["league"]["players"]

@@ -1,6 +1,7 @@
 """Peak memory of all of a run's processes, beside RLlib's, and whether ours stays flat. Linux only.
 
-It is the sum of their proportional set sizes, in which a page that they share counts once.
+It is the sum of their proportional set sizes, in which a page that they share counts once. Our run goes on until
+its update is compiled, so that the peak includes the compiler.
 """
 
 import argparse
@@ -8,7 +9,7 @@ import contextlib
 
 import psutil
 
-from benchmarks.jobs import NAMES, Figures, Job, medians, run, verdict
+from benchmarks.jobs import NAMES, WAIT_S, Figures, Job, medians, run, verdict
 
 PARTS = 5  # Of a long run. The first holds the start-up.
 
@@ -36,7 +37,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="default: 3")
     args = parser.parse_args()
     for name in "wide", "connect_four":
-        found = medians({side: Job(side, name, args.seconds) for side in ("rl", "rllib")}, args.rounds, peak)
+        jobs = {side: Job(side, name, args.seconds, wait_s=WAIT_S) for side in ("rl", "rllib")}
+        found = medians(jobs, args.rounds, peak)
         share = found["rl"]["peak"] / found["rllib"]["peak"]
         peaks = ", ".join(f"{NAMES[side]} {figures['peak']:,.0f} MB" for side, figures in found.items())
         print(f"{name}: {peaks}: {share:.2f}×{verdict(share, at_most=0.5)}", flush=True)

@@ -9,16 +9,25 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.jobs import MARK, Figures, Job
+from benchmarks.jobs import MARK, Figures, Job, is_compiled
 from benchmarks.workloads import WORKLOADS, ReplayWorkload, Workload
 
-# After each iteration: the env steps trained on so far, and the mean return.
-Iterations = Iterator[tuple[float, float]]
 MOST_STEPS_TO_GOAL = 500_000
+
+
+class Progress(NamedTuple):
+    """What is known after an iteration."""
+
+    steps: float  # The env steps trained on so far.
+    mean_return: float
+    compiled: bool = True  # A peer has no compilation ahead of it.
+
+
+Iterations = Iterator[Progress]
 
 
 def our_config(workload: Workload | ReplayWorkload, seed: int) -> Any:
@@ -43,13 +52,20 @@ def our_defaults(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
     return _our_iterations(rl.AlgorithmConfig().environment(workload.env).debugging(seed=seed))
 
 
+def our_eager_defaults(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
+    import rl
+
+    return _our_iterations(rl.AlgorithmConfig().environment(workload.env).debugging(seed=seed).framework(compile=False))
+
+
 def _our_iterations(config: Any, per_agent: bool = False) -> Iterations:
     with config.build() as algo:
         rows = 0
         while True:
             result = algo.train()
             rows += result["learners"]["default_policy"]["num_module_steps_trained"] if per_agent else 0
-            yield rows if per_agent else result["num_env_steps_sampled_lifetime"], _mean_return(result)
+            steps = rows if per_agent else result["num_env_steps_sampled_lifetime"]
+            yield Progress(steps, _mean_return(result), is_compiled(result))
 
 
 def rllib(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
@@ -89,7 +105,7 @@ def rllib(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
                 everyone = result.get("learners", {}).get("__all_modules__", {})
                 steps = min(steps, everyone.get("num_env_steps_trained_lifetime", 0))
             if steps:
-                yield steps, fmean(returns) if returns else _mean_return(result)
+                yield Progress(steps, fmean(returns) if returns else _mean_return(result))
     finally:
         algo.stop()
         ray_session.disconnect()
@@ -127,7 +143,7 @@ def sb3(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
     model, steps = _sb3_ppo(workload, seed) if isinstance(workload, Workload) else _sb3_off_policy(workload, seed)
     while True:
         model.learn(steps, reset_num_timesteps=False)
-        yield model.num_timesteps, _sb3_return(model)
+        yield Progress(model.num_timesteps, _sb3_return(model))
 
 
 def sb3_zoo(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
@@ -147,7 +163,7 @@ def sb3_zoo(workload: Workload | ReplayWorkload, seed: int) -> Iterations:
     models.append(model := PPO("MlpPolicy", make_vec_env(workload.env, copies), **options))
     while True:
         model.learn(copies * fragment, reset_num_timesteps=False)
-        yield model.num_timesteps, _sb3_return(model)
+        yield Progress(model.num_timesteps, _sb3_return(model))
 
 
 def _sb3_return(model: Any) -> float:
@@ -233,21 +249,25 @@ def _mean_return(result: dict[str, Any]) -> float:
 
 
 def measure(iterations: Any, job: Job) -> Figures:
-    """The rate after the first result, over whole iterations, and the clock's time at the first and the last."""
+    """The rate over whole iterations after the warm-up, and the clock's time at their start and end."""
     with closing(iterations):
-        (first_steps, _), first = next(iterations), time.time()
-        for steps, mean_return in iterations:
+        start, first = next(iterations), time.time()
+        deadline = first + job.wait_s
+        while not start.compiled and first < deadline:
+            start, first = next(iterations), time.time()
+        for steps, mean_return, _ in iterations:
             now = time.time()
             if job.goal is not None and steps > MOST_STEPS_TO_GOAL:
                 now = math.inf
-            elif now - first < job.seconds or (job.goal is not None and not mean_return >= job.goal):
+            elif now - first < job.seconds or steps < job.steps or not (job.goal is None or mean_return >= job.goal):
                 continue
-            rate = (steps - first_steps) / (now - first)
-            return {"rate": rate, "return": mean_return, "steps": float(steps), "first_s": first, "last_s": now}
+            figures = {"rate": (steps - start.steps) / (now - first), "return": mean_return, "steps": float(steps)}
+            return figures | {"first_s": first, "last_s": now, "compiled": float(start.compiled)}
     raise AssertionError("The iterations never end.")
 
 
-SIDES = {"rl": ours, "rllib": rllib, "sb3": sb3, "defaults": our_defaults, "zoo": sb3_zoo}
+SIDES = {"rl": ours, "defaults": our_defaults, "eager": our_eager_defaults}
+SIDES |= {"rllib": rllib, "sb3": sb3, "zoo": sb3_zoo}
 
 if __name__ == "__main__":
     job = Job(**json.loads(sys.argv[1]))
