@@ -55,8 +55,10 @@ setup(
     install_requires=[
         "cloudpickle>=2.2",
         "gymnasium>=1.1",
+        "jax>=0.10",
         "libcst>=1.4",
         "matplotlib>=3.8",
+        "ml_dtypes!=0.7.0",  # JAX needs it, and that release takes over a second to import
         "numpy>=1.26",
         "open_spiel>=1.5",
         "psutil>=5.9",

@@ -1,6 +1,6 @@
 """What PPO, IMPALA and APPO share: the value and entropy terms, and the adaptive KL penalty."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.setting import FLAG, POSITIVE, SCHEDULE, number, training
 from rl.core.learner import Learner
+from rl.core.learner.capture.recorder import changing
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
@@ -21,7 +22,7 @@ from rl.ops.returns import generalized_advantages
 from rl.ops.schedules import Schedule, value_at
 
 # By result key: a per-row loss term, and its weight in the loss.
-Terms = dict[str, tuple[Tensor, float]]
+Terms = dict[str, tuple[Tensor, float | Tensor]]
 
 
 class ActorCriticConfig(AlgorithmConfig):
@@ -42,13 +43,17 @@ class ActorCriticLearner(Learner):
     def combine(self, module_id: str, batch: Columnar, terms: Terms, policy: Any, values: Tensor) -> Tensor:
         """The mean of the weighted terms, less the entropy bonus. Reports them all after the last minibatch."""
         mask = batch.get(Columns.LOSS_MASK)
-        entropy_coeff = value_at(self.module_configs[module_id].entropy_coeff, self.timestep)
-        if entropy_coeff or self.is_last_minibatch:
+        schedule = self.module_configs[module_id].entropy_coeff
+        is_fixed = not isinstance(schedule, Sequence)
+        entropy_coeff = float(schedule) if is_fixed else changing(lambda: value_at(schedule, self.timestep))
+        if schedule or self.is_last_minibatch:
             terms = {**terms, "entropy": (policy.entropy(), -entropy_coeff)}
         (total, weight), *others = terms.values()
         assert weight == 1
         for term, weight in others:
-            if weight:
+            if isinstance(weight, Tensor):
+                total = total + weight * term
+            elif weight:
                 total = torch.add(total, term, alpha=weight)
         if self.is_last_minibatch:
             report: dict[str, Any] = {name: masked_mean(term, mask) for name, (term, _) in terms.items()}
@@ -71,6 +76,10 @@ class KLPenaltyLearner(ActorCriticLearner):
     def remove_module(self, module_id: str) -> None:
         super().remove_module(module_id)
         self.curr_kl_coeffs_per_module.pop(module_id, None)
+
+    def _kl_coeff(self, module_id: str) -> float | Tensor:
+        """The KL penalty's present weight, for use in a loss."""
+        return changing(lambda: self.curr_kl_coeffs_per_module[module_id])
 
     def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)

@@ -71,6 +71,8 @@ class CommonSettings:
     bucket_bytes: int = setting("learners", BUCKET_BYTES, whole(1),
         "Weights leave the learners in pieces of at most this size.")
 
+    compile: bool | str = setting("framework", "auto", FLAG | s.one_of("auto"),
+        "Compile the gradient step. `auto` does so where it pays, and `True` refuses what it cannot compile.")
     mixed_precision: bool = setting("framework", False, FLAG,
         "Train under bfloat16 autocast. Weights, and the built-in modules' outputs, stay float32.")
     torch_compile_learner: bool = setting("framework", False, FLAG,

@@ -54,6 +54,9 @@ def validate(config: AlgorithmConfig) -> None:
     for name in "torch_compile_learner_dynamo_backend", "torch_compile_learner_dynamo_mode":
         if not config.torch_compile_learner and config[name] != config._all_settings()[name].default:
             raise ValueError(f"{name} has no effect without torch_compile_learner=True. Set that, or drop {name}.")
+    for name in "mixed_precision", "torch_compile_learner":
+        if config["compile"] is True and config[name]:
+            raise ValueError(f"compile=True cannot be combined with {name}=True. Drop one of them.")
     if config.use_league and (config.policies or config.policy_mapping_fn or config.policies_to_train is not None):
         raise ValueError(
             "self_play() chooses the modules, the mapping and what is trained. Drop policies, policy_mapping_fn "

@@ -1,5 +1,6 @@
 """Between NumPy trees and torch trees."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,3 +39,14 @@ def to_numpy(tree: Tree) -> Tree:
 def in_float32(tree: Tree) -> Tree:
     """With the tensors that autocast has left in bfloat16 widened."""
     return tree_map(lambda x: x.float() if isinstance(x, torch.Tensor) and x.dtype == torch.bfloat16 else x, tree)
+
+
+def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """All their elements in one new vector."""
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def spread(vector: torch.Tensor, tensors: Sequence[torch.Tensor]) -> None:
+    """Write a vector like that of `joined` back into the tensors."""
+    for tensor, part in zip(tensors, vector.split([tensor.numel() for tensor in tensors])):
+        tensor.copy_(part.view_as(tensor))

@@ -58,7 +58,7 @@ class APPOLearner(KLPenaltyLearner, TargetLearner):
         }
         if config.use_kl_loss:
             target = distribution.from_logits(batch[TARGET_DIST_INPUTS])
-            terms["mean_kl_loss"] = target.kl(policy), self.curr_kl_coeffs_per_module[module_id]
+            terms["mean_kl_loss"] = target.kl(policy), self._kl_coeff(module_id)
         return self.combine(module_id, batch, terms, policy, values)
 
     def before_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:

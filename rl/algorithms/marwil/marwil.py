@@ -13,7 +13,9 @@ from rl.algorithms.offline import OfflineAlgorithm, OfflineConfig
 from rl.algorithms.setting import NONE, POSITIVE, number, training
 from rl.core.learner import Learner
 from rl.core.learner.minibatches import DeviceBatch
+from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
+from rl.core.rl_module.spec import Blueprint
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import explained_variance, masked_mean
@@ -23,8 +25,18 @@ class MARWILLearner(Learner):
     """Cloning, with each action weighted by exp(beta × its advantage over the advantages' running size)."""
 
     def build(self) -> None:
-        self.squared_advantages: dict[str, Any] = {}  # A tensor during an update, and a number between two.
+        self.squared_advantages: dict[str, float] = {}
+        self._running: dict[str, Tensor] = {}  # The same, as each minibatch of an update moves it.
         super().build()
+
+    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
+        super().add_module(module_id, blueprint, config)
+        self._running[module_id] = torch.tensor(self._average(module_id), dtype=torch.float64, device=self.device)
+
+    def before_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
+        super().before_gradient_based_update(timesteps=timesteps)
+        for module_id in self.updated:
+            self._running[module_id].fill_(self._average(module_id))
 
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         return gae_columns(self.module[module_id], config, batch, data)
@@ -36,9 +48,9 @@ class MARWILLearner(Learner):
         advantages = batch[Columns.VALUE_TARGETS] - values
         squared = masked_mean(advantages.square(), mask)
 
-        average = self._average(module_id)
+        average = self._running[module_id]
         moved = average + config.moving_average_sqd_adv_norm_update_rate * (squared.detach().double() - average)
-        self.squared_advantages[module_id] = average = torch.where(moved.isfinite(), moved, average)
+        average.copy_(torch.where(moved.isfinite(), moved, average))
         weights = (advantages.detach() * (config.beta / (1e-8 + average.sqrt()))).exp()
         weights = weights.clamp(max=config.max_advantage_weight or math.inf)
         policy_loss = -masked_mean(weights * policy.logp(batch[Columns.ACTIONS]), mask)
@@ -52,11 +64,12 @@ class MARWILLearner(Learner):
     def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
         for module_id, rows in self.updated.items():
-            self.squared_advantages[module_id] = self.peers.mean(float(self._average(module_id)), rows)
+            self.squared_advantages[module_id] = self.peers.mean(float(self._running[module_id]), rows)
 
     def remove_module(self, module_id: str) -> None:
         super().remove_module(module_id)
         self.squared_advantages.pop(module_id, None)
+        self._running.pop(module_id, None)
 
     def get_state(self) -> dict[str, Any]:
         return {**super().get_state(), "squared_advantages": dict(self.squared_advantages)}
@@ -65,7 +78,7 @@ class MARWILLearner(Learner):
         super().set_state(state)
         self.squared_advantages = dict(state.get("squared_advantages", {}))
 
-    def _average(self, module_id: str) -> Any:
+    def _average(self, module_id: str) -> float:
         return self.squared_advantages.get(module_id, self.module_configs[module_id].moving_average_sqd_adv_norm_start)
 
 

@@ -41,7 +41,7 @@ class PPOLearner(KLPenaltyLearner):
         }
         if config.use_kl_loss:
             sampler = module.get_exploration_action_dist_cls().from_logits(batch[Columns.ACTION_DIST_INPUTS])
-            terms["mean_kl_loss"] = sampler.kl(policy), self.curr_kl_coeffs_per_module[module_id]
+            terms["mean_kl_loss"] = sampler.kl(policy), self._kl_coeff(module_id)
         return self.combine(module_id, batch, terms, policy, values)
 
 

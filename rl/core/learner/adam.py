@@ -1,11 +1,18 @@
-"""Torch's fused Adam, by the shortest way."""
+"""Adam: torch's fused kernel by the shortest way, and the same step in a form that can be captured."""
 
 import inspect
+from collections import defaultdict
+from functools import partial
+from operator import getitem
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from rl.core.learner.capture.graph import CannotCapture
+from rl.core.learner.capture.recorder import changing, unrecorded
+from rl.data.tensors import joined, spread
 
 _ONE = torch.ones(())
 
@@ -38,7 +45,7 @@ class Adam(torch.optim.Adam):
             return super().step(closure)
         if not (parameters := [p for p in group["params"] if p.grad is not None]):
             return None
-        states = [self.state[p] or self._first_state(p) for p in parameters]
+        states = [self.state[p] or _first_state(self, p) for p in parameters]
         steps, means, squares = ([state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq"))
         options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
         options["beta1"], options["beta2"] = group["betas"]
@@ -47,7 +54,47 @@ class Adam(torch.optim.Adam):
             torch._foreach_add_(steps, [_ONE if skip is None else 1 - skip] * len(steps))
             torch._fused_adam_(parameters, [p.grad for p in parameters], means, squares, [], steps, **options)
 
-    def _first_state(self, parameter: Tensor) -> dict[str, Tensor]:
-        zeros = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-        self.state[parameter] = state = {"step": parameter.new_zeros((), dtype=torch.float32), **zeros}
-        return state
+
+def recorded_step(optimizer: torch.optim.Optimizer, skip: Tensor) -> None:
+    """`optimizer.step()` unless `skip`. Its hyper-parameters are inputs of the graph, since schedulers change them."""
+    if type(optimizer) not in (Adam, torch.optim.Adam, torch.optim.AdamW):
+        raise CannotCapture(f"its optimiser is {type(optimizer).__name__}, and only Adam and AdamW are compiled")
+    for group in optimizer.param_groups:
+        if group["amsgrad"] or group["maximize"]:
+            raise CannotCapture("its optimiser has amsgrad or maximize set")
+        alike = defaultdict(list)
+        with unrecorded():
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    state = optimizer.state[parameter] or _first_state(optimizer, parameter)
+                    alike[parameter.dtype, float(state["step"])].append(parameter)
+        is_decoupled = group.get("decoupled_weight_decay", type(optimizer) is torch.optim.AdamW)
+        for parameters in alike.values():
+            with torch.no_grad():
+                _update(group, parameters, [optimizer.state[p] for p in parameters], skip, is_decoupled)
+
+
+def _update(group: Any, parameters: list[Any], states: list[Any], skip: Tensor, is_decoupled: bool) -> None:
+    """Kingma and Ba 2015, algorithm 1, on all parameters as one vector. Decoupled decay is Loshchilov and Hutter's."""
+    lr, eps, decay = (changing(partial(getitem, group, name)) for name in ("lr", "eps", "weight_decay"))
+    beta1, beta2 = changing(lambda: group["betas"][0]), changing(lambda: group["betas"][1])
+    parts = [parameters, *([state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq"))]
+    weights, steps, mean, square = before = [joined(tensors) for tensors in parts]
+    grad = joined([parameter.grad for parameter in parameters])
+    if is_decoupled:
+        weights = weights * (1 - lr * decay)
+    else:
+        grad = grad + decay * weights
+    steps = steps + 1
+    mean = beta1 * mean + (1 - beta1) * grad
+    square = beta2 * square + (1 - beta2) * grad * grad
+    size, scale = lr / (1 - beta1 ** steps[0]), (1 - beta2 ** steps[0]).rsqrt()
+    weights = weights - size * mean / (square.sqrt() * scale + eps)
+    for tensors, old, new in zip(parts, before, (weights, steps, mean, square)):
+        spread(torch.where(skip, old, new), tensors)
+
+
+def _first_state(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Tensor]:
+    zeros = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+    optimizer.state[parameter] = state = {"step": parameter.new_zeros((), dtype=torch.float32), **zeros}
+    return state

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from rl.core.learner.capture.compiler import StepCompiler
+from rl.core.learner.epoch import Epoch
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.module_holder import ModuleHolder
 from rl.core.learner.optimizers import Norm, any_not_finite
@@ -40,6 +42,8 @@ class Learner(ModuleHolder):
     standardized_columns: Sequence[str] = ()
     # Whether each of several learners gets all of a batch, and not a shard.
     takes_whole_batches = False
+    # A subclass sets it to have its code compiled, and so promises that the code only computes with tensors.
+    capturable = False
     # RLlib calls these, and we have other steps in their place.
     foreign_hooks: tuple[str, ...] = _RLLIBS_HOOKS
 
@@ -51,6 +55,7 @@ class Learner(ModuleHolder):
         self.updated: dict[str, int] = {}
         # True during a module's last minibatch, whose loss terms are the ones reported.
         self.is_last_minibatch = True
+        self.compiler = StepCompiler(self)
 
     def update(self, batches: Mapping[str, Batch | None], timesteps: dict[str, int]) -> None:
         """Train each module on its batch. All learners get the same ids, with None where they have no rows."""
@@ -66,6 +71,7 @@ class Learner(ModuleHolder):
             self.metrics.log_value((key, "num_module_steps_trained"), rows, reduce="sum")
         self.after_gradient_based_update(timesteps=timesteps)
         for key in total:
+            self.metrics.log_value((key, "compiled"), key in self.compiler.compiled, reduce="item")
             for name, managed in self.optimizers[key].items():
                 self.metrics.log_value((key, f"{name}_learning_rate"), managed.lr, reduce="item")
 
@@ -88,30 +94,16 @@ class Learner(ModuleHolder):
 
     def train_epoch(self, module_id: str, minibatches: Iterable[tuple[Columnar, int]], last: int | None) -> None:
         """A gradient step per minibatch, then the schedulers'. `last` indexes the update's last one, if it is here."""
-        module, config, optimizers = self.module[module_id], self.module_configs[module_id], self.optimizers[module_id]
-        held = [parameter for managed in optimizers.values() for parameter in managed.parameters]
-        parameters, norms = list(dict.fromkeys([*module.parameters(), *held])), []
-        skipped: Any = 0  # On a GPU it becomes a tensor: nothing in this loop may wait for the device.
-        module.train()
-        try:
-            for index, (minibatch, rows) in enumerate(minibatches):
-                self.is_last_minibatch = last is not None and index >= last
-                for parameter in parameters:
-                    parameter.grad = None
-                if rows:
-                    self.accumulate_gradients(module_id, minibatch)
-                    self.updated[module_id] = rows
-                norms = self.step_optimizers(module_id, parameters, rows)
-                skipped = skipped + any_not_finite(norms)
-        finally:
-            module.eval()
-            self.is_last_minibatch = True
-        for (name, managed), norm in zip(optimizers.items(), norms):
+        config, epoch = self.module_configs[module_id], Epoch(last)
+        if left := self.compiler.take_steps(module_id, minibatches, epoch):
+            self._take_eager_steps(module_id, left, epoch)
+        self.compiler.count_steps(module_id, epoch.steps)
+        for (name, managed), norm in zip(self.optimizers[module_id].items(), epoch.norms):
             if last is not None or config.lr_scheduler_interval == "epoch":
                 managed.step_schedulers()
             self.metrics.log_value((module_id, f"gradients_{name}_global_norm"), norm, window=1)
         if self.peers.rank == 0:
-            self.metrics.log_value((module_id, "num_non_finite_gradients_skipped"), skipped, reduce="sum")
+            self.metrics.log_value((module_id, "num_non_finite_gradients_skipped"), epoch.skipped, reduce="sum")
 
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         """New columns that need whole segments, such as advantages. `data` is `batch` on the device."""
@@ -153,6 +145,39 @@ class Learner(ModuleHolder):
 
     def after_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         """Called once per update, after the last epoch. `self.updated` lists the modules that were trained."""
+
+    def after_optimizer_step(self, module_id: str) -> None:
+        """The last part of each gradient step, in which a target network can follow."""
+
+    def remove_module(self, module_id: str) -> None:
+        super().remove_module(module_id)
+        self.compiler.forget(module_id)
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "gradient_steps": dict(self.compiler.steps)}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self.compiler.restart(state.get("gradient_steps", {}))
+
+    def _take_eager_steps(self, module_id: str, minibatches: Iterable[tuple[Columnar, int]], epoch: Epoch) -> None:
+        module, parameters = self.module[module_id], self.trained_parameters(module_id)
+        module.train()
+        try:
+            for minibatch, rows in minibatches:
+                self.is_last_minibatch = epoch.reaches_last(1)
+                for parameter in parameters:
+                    parameter.grad = None
+                if rows:
+                    if not self.compiler.accumulate_gradients(module_id, minibatch, rows):
+                        self.accumulate_gradients(module_id, minibatch)
+                    self.updated[module_id] = rows
+                norms = self.step_optimizers(module_id, parameters, rows)
+                self.after_optimizer_step(module_id)
+                epoch.add(1, norms, any_not_finite(norms))
+        finally:
+            module.eval()
+            self.is_last_minibatch = True
 
     def _prepare(self, module_id: str, batch: Batch | None) -> DeviceBatch | None:
         data, columns = None, {}

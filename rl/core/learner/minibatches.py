@@ -1,6 +1,9 @@
 """A batch as a module takes it, whole or in shuffled minibatches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -58,22 +61,66 @@ class DeviceBatch:
                 values[cut] = to_numpy(module.compute_values(inputs)).reshape(-1)
         return values
 
-    def split(self, count: int, rng: np.random.Generator | None) -> Iterator[tuple[Columnar, int]]:
+    def split(self, count: int, rng: np.random.Generator | None) -> "Minibatches":
         """`count` nearly equal minibatches, each with its number of real rows, which may be 0 at the end."""
-        units, columns, unit_rows = self.units, self.columns, self._unit_rows
+        units, unit_rows, order = self.units, self._unit_rows, None
         if rng is not None and count > 1:
             order = rng.permutation(units)
-            picks = to_torch(order, self._device)
-            columns = tree.tree_map(lambda x: x.index_select(0, picks) if isinstance(x, Tensor) else x[order], columns)
             unit_rows = unit_rows[order]
         index = np.arange(count + 1)
         bounds = index * (units // count) + np.minimum(index, units % count)
         rows = np.diff(np.concatenate([[0], unit_rows.cumsum()])[bounds]).tolist()
-        return zip(pieces(columns, np.diff(bounds).tolist()), rows)
+        return Minibatches([Block(self.columns, np.diff(bounds).tolist(), rows, order)])
 
 
-def pieces(columns: Columnar, sizes: list[int]) -> Iterator[Columnar]:
-    """Views of consecutive parts of every column."""
-    cuts = np.cumsum(sizes[:-1], dtype=int)
-    parts = tree.tree_map(lambda x: iter(x.split(sizes) if isinstance(x, Tensor) else np.split(x, cuts)), columns)
-    return (tree.tree_map(next, parts) for _ in sizes)
+@dataclass
+class Block:
+    """Consecutive minibatches, not yet cut from their columns. A compiled step takes them all in one call."""
+
+    columns: Columnar
+    sizes: list[int]  # The units of each minibatch.
+    rows: list[int]  # Its real rows.
+    order: np.ndarray | None = None  # The units, as the minibatches take them. None stands for all, unshuffled.
+
+    @classmethod
+    def of_one(cls, minibatch: Columnar, rows: int) -> "Block":
+        return cls(minibatch, [next((len(column) for _, column in tree.leaves(minibatch)), 0)], [rows])
+
+    def units(self) -> np.ndarray:
+        return np.arange(sum(self.sizes)) if self.order is None else self.order
+
+    def split_at(self, count: int) -> list["Block"]:
+        """The first `count` minibatches and the others, leaving out a part that has none."""
+        units = np.split(self.units(), [sum(self.sizes[:count])])
+        parts = zip((slice(count), slice(count, None)), units)
+        return [Block(self.columns, self.sizes[part], self.rows[part], own) for part, own in parts if self.sizes[part]]
+
+    def __iter__(self) -> Iterator[tuple[Columnar, int]]:
+        columns, sizes = self.columns if self.order is None else take(self.columns, self.order), self.sizes
+        cuts = np.cumsum(sizes[:-1], dtype=int)
+        parts = tree.tree_map(lambda x: iter(x.split(sizes) if isinstance(x, Tensor) else np.split(x, cuts)), columns)
+        return ((tree.tree_map(next, parts), rows) for rows in self.rows)
+
+
+class Minibatches(Iterator[tuple[Columnar, int]]):
+    """Minibatches with their numbers of rows. A block is asked for only when those before it have been trained on."""
+
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self._blocks, self._started = iter(blocks), False
+        self._items = chain.from_iterable(self._blocks)
+
+    def __next__(self) -> tuple[Columnar, int]:
+        self._started = True
+        return next(self._items)
+
+    @staticmethod
+    def blocks_of(minibatches: Iterable[tuple[Columnar, int]]) -> Iterator[Block]:
+        """Any minibatches in blocks, which are as long as they can be."""
+        if isinstance(minibatches, Minibatches) and not minibatches._started:
+            return minibatches._blocks
+        return starmap(Block.of_one, minibatches)
+
+
+def take(columns: Columnar, units: np.ndarray) -> Columnar:
+    picks = cache(lambda device: to_torch(units, device))
+    return tree.tree_map(lambda x: x.index_select(0, picks(x.device)) if isinstance(x, Tensor) else x[units], columns)

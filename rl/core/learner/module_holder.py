@@ -104,6 +104,15 @@ class ModuleHolder:
         """The tensors that the default optimiser trains."""
         return list(module.parameters())
 
+    def networks(self, module_id: str) -> list[RLModule]:
+        """The module, and any other network that its loss runs."""
+        return [self.module[module_id]]
+
+    def trained_parameters(self, module_id: str) -> list[Tensor]:
+        """The module's own, and any others that its optimisers hold."""
+        held = [parameter for managed in self.optimizers[module_id].values() for parameter in managed.parameters]
+        return list(dict.fromkeys([*self.module[module_id].parameters(), *held]))
+
     def clip_and_step(self, module_id: str) -> list[Norm]:
         """Clip each optimiser's gradients, and step all unless one is not finite. Returns their norms from before."""
         config, optimizers = self.module_configs[module_id], self.optimizers[module_id].values()

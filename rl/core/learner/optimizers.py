@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from rl.core.learner.adam import recorded_step
+from rl.core.learner.capture.recorder import is_recording
+from rl.data.tensors import joined
 from rl.ops.schedules import Schedule, value_at
 from rl.weights.layout import is_sharded
 
@@ -60,7 +63,9 @@ class ManagedOptimizer:
 
     def step(self, skip: bool | Tensor) -> None:
         """A fused optimiser reads `skip` on the device. For any other, we must wait for it."""
-        if isinstance(skip, Tensor) and getattr(self.optimizer, "_step_supports_amp_scaling", False):
+        if is_recording():
+            recorded_step(self.optimizer, torch.as_tensor(skip))
+        elif isinstance(skip, Tensor) and getattr(self.optimizer, "_step_supports_amp_scaling", False):
             vars(self.optimizer)["found_inf"] = skip.float()  # As torch's GradScaler passes it.
             try:
                 self.optimizer.step()
@@ -101,6 +106,8 @@ class ManagedOptimizer:
             self._set_rates(state["rates"])  # Someone may have set the rate by hand.
 
     def _norm(self, grads: list[Tensor]) -> Norm:
+        if is_recording():
+            return torch.linalg.vector_norm(joined(grads), dtype=torch.float64)
         if self._is_large:  # Too costly to copy, and a step that long can afford to wait.
             norm: Any = torch.nn.utils.get_total_norm(grads)
             return float(norm.full_tensor() if is_sharded(norm) else norm)

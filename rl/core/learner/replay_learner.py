@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.core.learner.minibatches import ROWS_PER_PASS, pieces
+from rl.core.learner.capture.recorder import hand_over
+from rl.core.learner.minibatches import ROWS_PER_PASS, Block, Minibatches
 from rl.core.learner.targets import TargetLearner
 from rl.core.rl_module.rl_module import Columnar, multiply_adds
 from rl.data.batch import Batch
@@ -56,8 +57,9 @@ class ReplayLearner(TargetLearner):
         for module_id in rows:
             count = self._store(module_id, batches[module_id])
             if count:
+                self.target(module_id)  # Before the step is looked at, which must see all its networks.
                 with threads_for(multiply_adds(self.module[module_id]) * size):
-                    self.train_epoch(module_id, self._replayed(module_id, count), count - 1)
+                    self.train_epoch(module_id, Minibatches(self._replayed(module_id, count)), count - 1)
             trained[module_id] = count * size
         return trained
 
@@ -75,14 +77,19 @@ class ReplayLearner(TargetLearner):
         losses = {key: td_loss(q, targets, kind, weights, mask) for key, q in predictions.items()}
         if weights is not None or self.is_last_minibatch:
             values = torch.stack(list(predictions.values())).detach()
-            self._td_errors = errors = (values - targets).abs().mean(0)
-            if mask is not None:
-                self._td_errors = (errors * mask).sum(1) / mask.sum(1)
+            errors = (values - targets).abs().mean(0)
+        if weights is not None:
+            hand_over(self._keep_td_errors, errors if mask is None else (errors * mask).sum(1) / mask.sum(1))
         if self.is_last_minibatch:
             low, high = (values if mask is None else values.where(mask, pad) for pad in (math.inf, -math.inf))
             report = {"qf_mean": masked_mean(values.mean(0), mask), "qf_min": low.min(), "qf_max": high.max(), **losses}
             self.metrics.log_dict({**report, "td_error_mean": masked_mean(errors, mask)}, key=module_id, window=1)
         return list(losses.values())
+
+    def after_optimizer_step(self, module_id: str) -> None:
+        config = self.module_configs[module_id]
+        if not config.target_network_update_freq:
+            self.target(module_id).move(config.tau)
 
     def remove_module(self, module_id: str) -> None:
         super().remove_module(module_id)
@@ -105,6 +112,9 @@ class ReplayLearner(TargetLearner):
             self._replay(module_id).set_state(replay)
         self._draws.bit_generator.state = state.get("draws", self._draws.bit_generator.state)
 
+    def _keep_td_errors(self, errors: Tensor) -> None:
+        self._td_errors = errors
+
     def _replay(self, module_id: str) -> Replay:
         if module_id not in self.replays:
             options = self.module_configs[module_id].replay_buffer_config
@@ -126,17 +136,25 @@ class ReplayLearner(TargetLearner):
         count, pace.rows_owed = divmod(pace.rows_owed, self.config.total_train_batch_size)
         return int(count) if len(replay) else 0
 
-    def _replayed(self, module_id: str, count: int) -> Iterator[tuple[Columnar, int]]:
-        """`count` minibatches. After each one's gradient step, the target catches up."""
+    def _replayed(self, module_id: str, count: int) -> Iterator[Block]:
+        """`count` minibatches. If the target is due and does not follow every step, it follows after the first."""
         config, target, pace = self.module_configs[module_id], self.target(module_id), self._paces[module_id]
-        for minibatch in self._drawn(module_id, count):
-            yield minibatch
-            if self.timestep - pace.last_target_update >= config.target_network_update_freq:
-                pace.last_target_update = self.timestep
+        interval = config.target_network_update_freq
+        for block in self._drawn(module_id, count):
+            if not interval:
+                yield block
+                target.updates, pace.last_target_update = target.updates + len(block.sizes), self.timestep
+            elif self.timestep - pace.last_target_update >= interval:
+                first, *others = block.split_at(1)
+                yield first
                 target.follow(config.tau)
+                pace.last_target_update = self.timestep
+                yield from others
+            else:
+                yield block
         self.metrics.log_value((module_id, "num_target_updates"), target.updates, reduce="item")
 
-    def _drawn(self, module_id: str, count: int) -> Iterator[tuple[Columnar, int]]:
+    def _drawn(self, module_id: str, count: int) -> Iterator[Block]:
         """Many are drawn and moved to the device at once, unless each needs the last one's priorities."""
         module, config, rng = self.module[module_id], self.module_configs[module_id], self._draws
         replay = self.replays[module_id]
@@ -157,6 +175,6 @@ class ReplayLearner(TargetLearner):
             if (noise := self.draw_noise(module, (len(steps), length) if length else steps.shape, rng)) is not None:
                 columns[Columns.NOISE] = noise[own]
             rows = columns[Columns.LOSS_MASK].reshape(together, -1).sum(1).tolist() if length else [size] * together
-            yield from zip(pieces(to_torch(columns, self.device), [size] * together), rows)
+            yield Block(to_torch(columns, self.device), [size] * together, rows)
             if weights is not None:
                 replay.update_priorities(steps, to_numpy(self.peers.gather(self._td_errors)))

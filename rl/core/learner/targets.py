@@ -24,12 +24,16 @@ class Target:
         self._buffers = [(own, name, theirs) for own, theirs in layers for name, _ in own.named_buffers(recurse=False)]
 
     def follow(self, tau: float) -> None:
+        """`move`, counted as an update."""
+        self.move(tau)
+        self.updates += 1
+
+    def move(self, tau: float) -> None:
         """Move the parameters `tau` of the way to the source's, and copy its buffers."""
         with torch.no_grad():
             torch._foreach_lerp_(self._own, self.followed, tau)
             for own, name, theirs in self._buffers:
                 getattr(own, name).copy_(getattr(theirs, name))
-        self.updates += 1
 
 
 class TargetLearner(Learner):
@@ -49,6 +53,9 @@ class TargetLearner(Learner):
     def target_parameters(self, module: Any) -> Iterable[Tensor]:
         """The parameters that the loss reads from the target."""
         return module.parameters()
+
+    def networks(self, module_id: str) -> list[RLModule]:
+        return super().networks(module_id) + [target.module for key, target in self._targets.items() if key == module_id]
 
     def remove_module(self, module_id: str) -> None:
         super().remove_module(module_id)

@@ -86,4 +86,10 @@ def _is_near_power_of_two(rows: int) -> bool:
 
 
 def _is_eager() -> bool:
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
+    """Whether nothing is tracing or recording the operators."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+    )

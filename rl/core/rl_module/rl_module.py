@@ -27,6 +27,7 @@ class RLModule(nn.Module):
     action_dist_cls: Any = None
     observes_action_mask = False  # If True, a Dict observation arrives whole, and its mask is the module's to apply.
     training_passes: tuple[str, ...] = ("forward_train", "compute_values")  # What `torch_compile_learner` compiles.
+    capturable = False  # A subclass sets it to have its code, and that of its layers, compiled in the gradient step.
     blueprint: Any  # What it was built from.
 
     def __init__(
