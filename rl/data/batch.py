@@ -115,3 +115,18 @@ class Batch:
             episode_ids=np.concatenate([batch.episode_ids for batch in batches]),
             agent_ids=np.concatenate([batch.agent_ids for batch in batches]),
         )
+
+
+def unchecked_batch(
+    columns: dict[str, Tree],
+    offsets: np.ndarray,
+    terminated: np.ndarray,
+    last: dict[str, Tree],
+    episode_ids: np.ndarray,
+    agent_ids: np.ndarray,
+) -> Batch:
+    """A batch of arrays that are right by construction. For a few rows, the checks cost more than the sampling."""
+    batch = Batch.__new__(Batch)
+    batch.columns, batch.offsets, batch.terminated, batch.last = columns, offsets, terminated, last
+    batch.episode_ids, batch.agent_ids = episode_ids, agent_ids
+    return batch

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rl.data import tree
-from rl.data.batch import Batch
+from rl.data.batch import Batch, unchecked_batch
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 
@@ -52,6 +52,8 @@ class Recorder:
 
     def cut(self, current: tuple[Any, dict[str, Tree]] | None = None, limit: int | None = None) -> Batch | None:
         """The earliest `limit` rewarded rows. `current` is the streams about to act, with their inputs."""
+        if current and self._is_one_block(current[0], limit):
+            return self._cut_block(*current)
         batch = None
         if self._rewards:
             batch = self._cut(current, limit)
@@ -66,6 +68,35 @@ class Recorder:
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         vars(self).update({name: copy.copy(state[name]) for name in vars(self)})
+
+    def _is_one_block(self, streams: Any, limit: int | None) -> bool:
+        """Whether just these open streams have acted, all at every step, and all their rows are to be shipped."""
+        steps = len(self._rows)
+        if not steps or steps != len(self._rewards) or self._ended or self._finals:
+            return False
+        for (acted, _), (paid, _) in zip(self._rows, self._rewards):
+            if acted is not streams or paid is not streams:
+                return False
+        return (limit is None or steps * len(streams) <= limit) and NO_STREAM not in streams.tolist()
+
+    def _cut_block(self, streams: np.ndarray, current: dict[str, Tree]) -> Batch:
+        """What `_cut` gives for such a log, without searching it. Short fragments are mostly of this kind."""
+        steps, count = len(self._rows), len(streams)
+        columns = tree.concat([columns for _, columns in self._rows])
+        columns[Columns.REWARDS] = np.concatenate([rewards for _, rewards in self._rewards], dtype=np.float32)
+        self._rows, self._rewards = [], []
+        last = {name: current[name] for name in INPUTS if name in columns}
+        if count == 1:
+            last = tree.copy(last)
+        else:
+            order = streams.argsort()
+            rows = order if steps == 1 else np.add.outer(order, np.arange(0, steps * count, count)).ravel()
+            streams, columns, last = streams[order], tree.take(columns, rows), tree.take(last, order)
+        episode_ids, agent_ids = zip(*map(self._owners.__getitem__, streams.tolist()))
+        offsets = np.arange(0, steps * count + 1, steps, np.int64)
+        return unchecked_batch(
+            columns, offsets, np.zeros(count, bool), last, np.array(episode_ids), tree.objects(agent_ids)
+        )
 
     def _cut(self, current: tuple[Any, dict[str, Tree]] | None, limit: int | None) -> Batch | None:
         paid, rewards = _merge(self._rewards)
@@ -115,4 +146,5 @@ class Recorder:
 
 
 def _merge(log: Sequence[tuple[Any, Tree]]) -> tuple[np.ndarray, Tree]:
-    return np.concatenate([streams for streams, _ in log]), tree.concat([values for _, values in log])
+    streams, values = zip(*log)
+    return tree.concat(streams), tree.concat(values)

@@ -1,8 +1,7 @@
 """`dict[ModuleID, Batch]` whose data stays where it is until someone reads it."""
 
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +9,7 @@ from rl.data.batch import Batch
 from rl.runtime import LocalRef, Ref, WorkerDied
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """The segments that start in rows `start:stop` of a batch that may be in another process."""
 
     ref: Ref
@@ -33,7 +31,8 @@ class Samples(MutableMapping[str, Batch]):
         self.parts: dict[str, list[Part]] = {}
         # What connectors have seen while sampling, per module and fragment. The first update takes it.
         self.statistics: dict[str, list[Any]] = {}
-        self.update(batches or {})
+        if batches:
+            self.update(batches)
 
     def __getitem__(self, module_id: str) -> Batch:
         batch, _ = gather(self.parts[module_id])

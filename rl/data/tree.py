@@ -1,6 +1,7 @@
 """Arrays nested in dicts and tuples, as Dict and Tuple spaces give them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,14 @@ def _join(join: Callable[[Any], Any], trees: Sequence[Tree]) -> Tree:
     return join(trees)
 
 
+def _concatenate(parts: Sequence[Any]) -> np.ndarray:
+    if type(parts[0]) is list and set(map(type, parts)) == {list}:  # NumPy would make an array of each first.
+        return np.array(list(chain.from_iterable(parts)))
+    return np.concatenate(parts)
+
+
 def concat(trees: Sequence[Tree]) -> Tree:
-    return _join(np.concatenate, trees)
+    return copy(trees[0]) if len(trees) == 1 else _join(_concatenate, trees)
 
 
 def stack(trees: Sequence[Tree]) -> Tree:
@@ -44,18 +51,26 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 
 def take(tree: Tree, rows: Any) -> Tree:
-    return tree_map(lambda leaf: leaf[rows], tree)
+    if isinstance(tree, dict):
+        return {key: take(value, rows) for key, value in tree.items()}
+    return tuple([take(part, rows) for part in tree]) if isinstance(tree, tuple) else tree[rows]
+
+
+def copy(tree: Tree) -> Tree:
+    if isinstance(tree, dict):
+        return {key: value.copy() if type(value) is np.ndarray else copy(value) for key, value in tree.items()}
+    return tuple(map(copy, tree)) if isinstance(tree, tuple) else np.array(tree)
 
 
 def replace(tree: Tree, rows: Any, values: Tree) -> Tree:
     """A copy of `tree` with `values` in `rows`. The original may already be recorded, so it stays."""
-
-    def replaced(leaf: np.ndarray, value: np.ndarray) -> np.ndarray:
-        leaf = leaf.copy()
-        leaf[rows] = value
-        return leaf
-
-    return tree_map(replaced, tree, values)
+    if isinstance(tree, dict):
+        return {key: replace(part, rows, values[key]) for key, part in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple([replace(part, rows, own) for part, own in zip(tree, values)])
+    tree = tree.copy()
+    tree[rows] = values
+    return tree
 
 
 def unstack(tree: Tree) -> Sequence[Any]:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from open_spiel.python.observation import make_observation
 
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
+from rl.env.patches import is_unpatched
 from rl.env.snapshot import NoSnapshot
 from rl.errors import BadEnvData, suggest
 
@@ -41,6 +42,7 @@ class OpenSpielEnv(MultiAgentEnv):
             GameType.Information.PERFECT_INFORMATION,
             GameType.Dynamics.SEQUENTIAL,
         )
+        self._is_plain_turns = kind.dynamics == GameType.Dynamics.SEQUENTIAL and not self.pays_on_the_way
         self._num_actions = game.num_distinct_actions()
         try:
             self._read, shape = _tensor_reader(game)
@@ -58,6 +60,8 @@ class OpenSpielEnv(MultiAgentEnv):
         self.action_space = spaces.Discrete(self._num_actions)
         self.position: Any = None
         self._legal: dict[int, list[int]] = {}
+        self._last_legal: list[int] = []
+        self._last_flags = bytearray()
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[PerAgent, PerAgent]:
         super().reset(seed=seed)
@@ -77,21 +81,12 @@ class OpenSpielEnv(MultiAgentEnv):
     def step(self, action_dict: PerAgent) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
         for player, legal in self._legal.items():
             if action_dict[player] not in legal:
-                raise BadEnvData(
-                    f"Player {player} chose {action_dict[player]}, but the legal moves are {legal}. "
-                    "A module that returns its own actions must respect batch['action_mask']."
-                )
+                raise _illegal(player, action_dict[player], legal)
         if self._simultaneous:
             self.position.apply_actions([action_dict.get(player, 0) for player in self.possible_agents])
         else:
             self.position.apply_action(action_dict[player])
-        obs, rewards = self._advance(), {}
-        if self.pays_on_the_way or not obs:
-            # Differences of returns include what was paid at chance nodes.
-            returns = self.position.returns()
-            rewards = {player: now - before for player, (now, before) in enumerate(zip(returns, self._paid))}
-            self._paid = returns
-        return obs, rewards, {"__all__": not obs}, {"__all__": False}, {}
+        return self._outcome(self._advance())
 
     def get_state(self) -> dict[str, Any]:
         """The moves so far. OpenSpiel's own serialisation would unpickle the games that are written in Python."""
@@ -124,28 +119,73 @@ class OpenSpielEnv(MultiAgentEnv):
             return str(self.position.observation_string(player))
         return str(self.position.information_state_string(player)) if kind.provides_information_state_string else ""
 
+    def _takes_turns(self) -> bool:
+        """Whether `_take_turn` does all that `step` would."""
+        return type(self) is OpenSpielEnv and self._is_plain_turns and is_unpatched(self, "step", "reset", "_advance")
+
+    def _take_turn(self, player: int, action: int) -> tuple[int, tuple[bytes, bytearray]] | None:
+        """The next player with the bytes of its observation and its mask, or None if the game is over."""
+        if action not in self._legal[player]:
+            raise _illegal(player, action, self._legal[player])
+        position = self.position
+        position.apply_action(action)
+        if (mover := position.current_player()) == _CHANCE:
+            mover = self._play_chance()
+        if mover < 0 or not (legal := position.legal_actions(mover)):
+            self._legal = {}
+            return None
+        self._legal = {mover: legal}
+        if legal != self._last_legal:
+            self._last_legal, self._last_flags = legal, self._flags(legal)
+        seen = self._read(position, mover).tobytes()
+        return mover, (seen if self._seats is None else seen + self._seats[mover].tobytes(), self._last_flags)
+
+    def _outcome(self, obs: PerAgent) -> tuple[PerAgent, PerAgent, PerAgent, PerAgent, PerAgent]:
+        """What `step` returns after a move that led to `obs`."""
+        rewards = {}
+        if self.pays_on_the_way or not obs:
+            # Differences of returns include what was paid at chance nodes.
+            returns = self.position.returns()
+            rewards = {player: now - before for player, (now, before) in enumerate(zip(returns, self._paid))}
+            self._paid = returns
+        return obs, rewards, {"__all__": not obs}, {"__all__": False}, {}
+
     def _advance(self) -> PerAgent:
         """Play chance's moves, and return the observations of those to move: none if the game is over."""
+        position, mover = self.position, self._play_chance()
+        self._legal, self._simultaneous, obs = {}, mover == _SIMULTANEOUS, {}
+        for player in self.possible_agents if self._simultaneous else [mover] if mover >= 0 else []:
+            if legal := position.legal_actions(player):
+                self._legal[player] = legal
+                seen = self._read(position, player)
+                seen = seen.copy() if self._seats is None else np.concatenate([seen, self._seats[player]])
+                obs[player] = {"observation": seen, "action_mask": np.frombuffer(self._flags(legal), np.int8)}
+        return obs
+
+    def _play_chance(self) -> int:
+        """Play chance's moves, and return who moves next."""
         position = self.position
         while (mover := position.current_player()) == _CHANCE:
             outcomes, chances = zip(*position.chance_outcomes())
             cumulative = np.cumsum(chances)
             position.apply_action(outcomes[cumulative.searchsorted(self.np_random.random() * cumulative[-1])])
-        self._legal, self._simultaneous, obs = {}, mover == _SIMULTANEOUS, {}
-        for player in self.possible_agents if self._simultaneous else [mover] if mover >= 0 else []:
-            if legal := position.legal_actions(player):
-                self._legal[player] = legal
-                flags = bytearray(self._num_actions)  # Quicker to fill than an array.
-                for action in legal:
-                    flags[action] = 1
-                mask = np.frombuffer(flags, np.int8)
-                seen = self._read(position, player)
-                seen = seen.copy() if self._seats is None else np.concatenate([seen, self._seats[player]])
-                obs[player] = {"observation": seen, "action_mask": mask}
-        return obs
+        return int(mover)
+
+    def _flags(self, legal: list[int]) -> bytearray:
+        flags = bytearray(self._num_actions)  # Quicker to fill than an array.
+        for action in legal:
+            flags[action] = 1
+        return flags
 
 
 _CHANCE, _SIMULTANEOUS = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.SIMULTANEOUS)
+
+
+def _illegal(player: int, action: Any, legal: list[int]) -> BadEnvData:
+    return BadEnvData(
+        f"Player {player} chose {action}, but the legal moves are {legal}. "
+        "A module that returns its own actions must respect batch['action_mask']."
+    )
 
 
 def load_game(text: str) -> Any:

@@ -81,6 +81,10 @@ def one_hot_shift(leaf: Any) -> np.ndarray | None:
 
 def flattener(space: spaces.Space) -> Callable[[Tree], np.ndarray]:
     """A function from stacked members of `space` to float32 `[N, size]`, with discrete parts one-hot."""
+    if isinstance(space, spaces.Box):
+        if len(space.shape) == 1:
+            return lambda rows: np.asarray(rows, np.float32)
+        return lambda rows: np.asarray(rows, np.float32).reshape(len(rows), -1)
     layout = [(path, flat_size(leaf), one_hot_shift(leaf)) for path, leaf in leaf_spaces(space)]
 
     def flatten(tree: Tree) -> np.ndarray:
@@ -108,9 +112,10 @@ def has_mask(space: spaces.Space) -> bool:
 
 def without_mask(obs: Any) -> Any:
     """What a module observes of a Dict with an `action_mask`: the other entry, or a dict of the others."""
-    rest = {key: value for key, value in obs.items() if key != Columns.ACTION_MASK}
+    rest = dict(obs.items())
+    rest.pop(Columns.ACTION_MASK, None)
     if len(rest) == 1:
-        return next(iter(rest.values()))
+        return rest.popitem()[1]
     return spaces.Dict(rest) if isinstance(obs, spaces.Dict) else rest
 
 

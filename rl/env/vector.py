@@ -38,11 +38,19 @@ class EnvList:
     can_pause = True
 
     def __init__(self, envs: Sequence[Any]) -> None:
-        self.envs = list(envs)
+        self._envs = list(envs)
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._stack = stacker(self.observation_space)
         self._obs: list[Any] = [None] * self.num_envs
+
+    @property
+    def envs(self) -> list[Any]:
+        return self._envs
+
+    @envs.setter
+    def envs(self, envs: list[Any]) -> None:
+        self._envs = envs
 
     @property
     def unwrapped(self) -> "EnvList":
@@ -56,19 +64,19 @@ class EnvList:
         infos: list[dict[str, Any]] = [{}] * self.num_envs
         for i, action in enumerate(tree.unstack(actions)):
             if i not in paused:
-                obs[i], rewards[i], terminated, truncated, infos[i] = self.envs[i].step(action)
+                obs[i], rewards[i], terminated, truncated, infos[i] = self._envs[i].step(action)
                 if terminated or truncated:
                     ended[i] = bool(terminated)
         return self._stack(obs), np.array(rewards, np.float64).reshape(self.num_envs), ended, infos
 
     def restart(self, indices: list[int], seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
-        obs, infos = zip(*[check_reset(self.envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices])
+        obs, infos = zip(*[check_reset(self._envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices])
         for i, first in zip(indices, obs):
             self._obs[i] = first
         return self._stack(obs), infos
 
     def close(self) -> None:
-        for env in self.envs:
+        for env in self._envs:
             env.close()
 
 

@@ -65,6 +65,8 @@ class EnvRunnerGroup(RunnerTeam):
         count, lag = len(sizes), self._max_lag
         if isinstance(lag, str):  # Enough that each remote runner has its next fragment queued.
             lag = max(2, math.ceil(2 * self._remote / count)) if self._remote else 0
+        if self._in_process and count == 1 and not lag and not self._requests:
+            return self._sample_in_process(sizes[0])
         self._pool.advance(block=False)
         for place, member in zip(range(len(self._requests), count * (lag + 1)), self._pool.least_busy()):
             self._start(member, "sample", sizes[place % count], due=self._batches + place // count)
@@ -118,6 +120,14 @@ class EnvRunnerGroup(RunnerTeam):
         self.recent_episodes.extend(EpisodeSummary(*episode) for episode in state["episodes"])
         self.metrics.set_state(state["metrics"])
 
+    def _sample_in_process(self, size: int) -> Samples:
+        """One fragment that nothing runs ahead of, without the requests, which cost as much as an env step."""
+        fragment: Fragment = self._pool.call_in_process("sample", size)
+        self._fragments["started"] += 1
+        self._deliver(fragment, lag=0)
+        self._batches += 1
+        return fragment.samples
+
     def _start(self, member: Member, method: str, size: int, due: int) -> None:
         call = self._call(member, method, size, what=f"{method} {size} {_UNITS[method]}", sampling=True)
         self._requests.append(_Request(method, size, due, call, self._batches))
@@ -138,12 +148,12 @@ class EnvRunnerGroup(RunnerTeam):
         taken = set(ready[:count])
         self._requests = [request for request in self._requests if request not in taken]
         for request in ready[:count]:
-            self._deliver(request.call.value, samples, lag=self._batches - request.started)
+            samples.extend(request.call.value.samples)
+            self._deliver(request.call.value, lag=self._batches - request.started)
         self._batches += 1
         return samples
 
-    def _deliver(self, fragment: Fragment, into: Samples, lag: int) -> None:
-        into.extend(fragment.samples)
+    def _deliver(self, fragment: Fragment, lag: int) -> None:
         self._fragments["delivered"] += 1
         self.env_steps_lifetime += fragment.samples.env_steps
         self.recent_episodes.extend(fragment.episodes)

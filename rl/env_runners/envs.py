@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from rl.env.cart_pole_vector import vector_for
+from rl.env.classic_control import ClassicControl, dynamics_of
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.registry import EnvContext, make_env
 from rl.env.vector import EnvList, GymVector
@@ -62,7 +64,7 @@ def make_envs(
         assert spec is not None
         try:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                return GymVector(
+                return vector_for(
                     gym.make_vec(spec.id if spec.id in gym.registry else spec, count, "vector_entry_point", **config)
                 )
         except TypeError:  # The vector env may not take an option that the single env does.
@@ -72,6 +74,8 @@ def make_envs(
     def make(index: int) -> Any:
         return make_env(env, EnvContext(config, worker_index, index))
 
+    if mode == "auto" and not want_single_envs and (move := dynamics_of(spec, config)):
+        return ClassicControl([make(index) for index in range(count)], move)
     first = make(0)
     if type(first) is gym.vector.SyncVectorEnv:  # Just a loop, and one that may reset before we see a final step.
         return EnvList(first.envs)

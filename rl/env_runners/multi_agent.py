@@ -23,14 +23,14 @@ from rl.errors import BadEnvData
 NO_INFO: dict[str, Any] = {}
 
 
-class _Table:
+class Table:
     """An env and its running episode."""
 
     def __init__(self, index: int, env: MultiAgentEnv) -> None:
         self.index, self.env = index, env
         self.episode: MultiAgentEpisode
         self.lanes: dict[str, Lane] = {}
-        self.seats: dict[Any, _Seat] = {}
+        self.seats: dict[Any, Seat] = {}
         self.actions: PerAgent = {}
         self.joint: JointState | None = None
         self.state: Any = None
@@ -45,12 +45,12 @@ class _Table:
         return [self.lanes[module_id] for module_id in module_ids if module_id in self.lanes]
 
 
-class _Seat:
+class Seat:
     """An agent in an episode. Its last row gathers `reward` until its next turn or its end."""
 
     __slots__ = ("agent", "info", "lane", "memory", "obs", "reward", "stream", "table")
 
-    def __init__(self, table: _Table, agent: Any, stream: int | None = None) -> None:
+    def __init__(self, table: Table, agent: Any, stream: int | None = None) -> None:
         self.table, self.agent = table, agent
         self.lane = lane_of(table.lanes, table.episode.module_for(agent))
         self.stream = self.lane.recorder.open(table.episode.id_, agent) if stream is None else stream
@@ -71,7 +71,7 @@ class MultiAgentCollector(Collector):
         worker_index: int,
     ) -> None:
         super().__init__(rng, hook, record_infos)
-        self._tables = [_Table(index, env) for index, env in enumerate(envs)]
+        self._tables = [Table(index, env) for index, env in enumerate(envs)]
         self._ready: dict[Lane, Any] = {}  # The seats that act next, with their streams, inputs and memory.
         self.reseed(seeds)
         self.first_infos = list(self.first_resets[0][1].values())
@@ -88,8 +88,8 @@ class MultiAgentCollector(Collector):
         super().remap(lanes, mapping_fn)
 
     def start(self) -> None:
-        self._due: dict[Lane, list[_Seat]] = defaultdict(list)
-        self._paid: dict[Lane, list[tuple[int, float]]] = defaultdict(list)
+        self._due: dict[Lane, list[Seat]] = defaultdict(list)
+        self._paid: dict[Lane, list[Any]] = defaultdict(list)  # Streams and their rewards, in turns.
         self._used: dict[Lane, None] = {}
         self._playing = [table for table in self._tables if self.may_start(table.index)]
         self.playing = len(self._playing)
@@ -116,8 +116,7 @@ class MultiAgentCollector(Collector):
 
     def cut(self, limit: int | None) -> dict[Lane, Batch]:
         for lane, paid in self._paid.items():
-            streams, rewards = zip(*paid)
-            lane.recorder.add_rewards(streams, np.array(rewards, np.float64).reshape(len(streams)))
+            lane.recorder.add_rewards(np.array(paid[::2]), np.array(paid[1::2], np.float64))
         self._paid.clear()
         batches = {
             lane: lane.recorder.cut(self._ready[lane][1:3] if lane in self._ready else None) for lane in self._used
@@ -129,7 +128,7 @@ class MultiAgentCollector(Collector):
         return [lane for table in self._playing for lane in table.lanes_in_play()] if self.playing else []
 
     def get_state(self, lanes: list[Lane]) -> dict[str, Any]:
-        def of_table(table: _Table) -> dict[str, Any]:
+        def of_table(table: Table) -> dict[str, Any]:
             return {
                 "episode": table.episode.get_state(),
                 "lanes": list(map(lanes.index, table.lanes_in_play())),
@@ -159,7 +158,7 @@ class MultiAgentCollector(Collector):
             table.episode = MultiAgentEpisode.from_state(saved["episode"], self.mapping_fn)
             table.state, table.seats, table.actions = saved["joint_state"], {}, {}
             for agent, (stream, *rest) in saved["seats"].items():
-                seat = table.seats[agent] = _Seat(table, agent, stream)
+                seat = table.seats[agent] = Seat(table, agent, stream)
                 seat.memory, seat.reward, seat.info = rest
             self._playing.append(table)
         self._used = {seat.lane: None for table in self._playing for seat in table.seats.values()}
@@ -168,7 +167,7 @@ class MultiAgentCollector(Collector):
             for place, (seats, *rest) in state.get("ready", {}).items()
         }
 
-    def _begin(self, table: _Table) -> None:
+    def _begin(self, table: Table) -> None:
         episode = table.episode = MultiAgentEpisode(self._new_episode_id(), self.mapping_fn, self._started)
         self._started += 1
         if table.lanes is not self.lanes:
@@ -185,11 +184,15 @@ class MultiAgentCollector(Collector):
             episode.extend({}, obs, {}, {}, infos)
             self._hook("on_episode_start", episode, table.index)
 
-    def _step_env(self, table: _Table) -> bool:
+    def _step_env(self, table: Table) -> bool:
         """Step one env, and return whether it plays on."""
-        episode, seats, actions = table.episode, table.seats, table.actions
-        table.actions = {}
-        obs, rewards, terminateds, truncateds, infos = table.env.step(dict(actions) if self._hook else actions)
+        actions, table.actions = table.actions, {}
+        return self._record(table, actions, table.env.step(dict(actions) if self._hook else actions))
+
+    def _record(self, table: Table, actions: PerAgent, outcome: Sequence[PerAgent]) -> bool:
+        """Take in what an env's step returned, and return whether the env plays on."""
+        episode, seats = table.episode, table.seats
+        obs, rewards, terminateds, truncateds, infos = outcome
         episode.env_t += 1
         if table.joint:
             table.state = table.joint.update(table.state, obs)
@@ -222,9 +225,9 @@ class MultiAgentCollector(Collector):
             self._hook("on_episode_step", episode, table.index)
         return self._end(table) if over else True
 
-    def _end(self, table: _Table) -> bool:
+    def _end(self, table: Table) -> bool:
         episode = table.episode
-        returns = {agent: episode.returns.get(agent, 0.0) for agent in {**episode.modules, **episode.returns}}
+        returns = dict.fromkeys(episode.modules, 0.0) | episode.returns
         modules = {agent: episode.module_for(agent) for agent in returns}
         self.finished.append(EpisodeSummary(episode.get_return(), len(episode), returns, modules))
         if self._hook:
@@ -233,20 +236,20 @@ class MultiAgentCollector(Collector):
             self._begin(table)
         return again
 
-    def _give_turn(self, table: _Table, agent: Any, obs: Any, info: dict[str, Any]) -> None:
+    def _give_turn(self, table: Table, agent: Any, obs: Any, info: dict[str, Any]) -> None:
         seat = table.seats.get(agent)
         if seat is None:
-            seat = table.seats[agent] = _Seat(table, agent)
+            seat = table.seats[agent] = Seat(table, agent)
             self._used[seat.lane] = None
         else:
-            self._paid[seat.lane].append((seat.stream, seat.reward))
+            self._paid[seat.lane] += seat.stream, seat.reward
         seat.obs, seat.info = obs, info
         self._due[seat.lane].append(seat)
 
-    def _leave(self, seat: _Seat, terminated: bool, obs: Any, info: dict[str, Any]) -> None:
+    def _leave(self, seat: Seat, terminated: bool, obs: Any, info: dict[str, Any]) -> None:
         lane = seat.lane
         if terminated or obs is not None:
-            self._paid[lane].append((seat.stream, seat.reward))
+            self._paid[lane] += seat.stream, seat.reward
         if obs is not None and (not terminated or lane.actor.connectors):
             seat.obs, seat.info = obs, info  # At once: the env may write its next reset into the same array.
             lane.recorder.add_finals([seat.stream], self._observe(lane, [seat])[0])
@@ -259,7 +262,7 @@ class MultiAgentCollector(Collector):
         }
         self._due = defaultdict(list)
 
-    def _observe(self, lane: Lane, seats: list[_Seat]) -> tuple[Columnar, Memory]:
+    def _observe(self, lane: Lane, seats: list[Seat]) -> tuple[Columnar, Memory]:
         actor = lane.actor
         memory = tree.concat([seat.memory for seat in seats]) if actor.has_memory else {}
         obs, infos = actor.stack([seat.obs for seat in seats]), [seat.info for seat in seats]

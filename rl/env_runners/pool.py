@@ -80,6 +80,10 @@ class RunnerPool:
         member.calls.append(Call(member.worker.call(method, *args), what, sampling))
         return member.calls[-1]
 
+    def call_in_process(self, method: str, *args: Any) -> Any:
+        """The result of the one runner in this process. Such a call ends at once, so there is nothing to track."""
+        return self.members[0].worker.call(method, *args).result(0, method)
+
     def least_busy(self) -> Iterator[Member]:
         """For one request after another, the runner with the least sampling ahead of it.
 

@@ -10,10 +10,12 @@ from rl.core.rl_module.rl_module import RLModule
 from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import Columns
 from rl.data.recorder import Recorder
+from rl.env.classic_control import ClassicControl
 from rl.env.episode import MappingFn
 from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv
-from rl.env.vector import GymVector
+from rl.env.turns import takes_turns
+from rl.env.vector import EnvList, GymVector
 from rl.env_runners import resuming
 from rl.env_runners.collector import Collector
 from rl.env_runners.config import EnvRunnerConfig
@@ -21,6 +23,7 @@ from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, make_envs
 from rl.env_runners.lane import Lane
 from rl.env_runners.multi_agent import MultiAgentCollector
 from rl.env_runners.single_agent import SingleAgentCollector
+from rl.env_runners.turn_based import TurnCollector
 from rl.metrics import MetricsLogger
 from rl.ops.seeding import derive_seed, seed_globals
 from rl.runtime import LocalRuntime, Ref
@@ -55,12 +58,11 @@ class RunnerSetup:
         self.env: Any = envs.env if isinstance(envs, GymVector) else envs
         self.num_envs = envs.num_envs
         self._surplus = 0
-        self._each_env = [envs.env] if isinstance(envs, GymVector) else envs.envs
         self._settings = resuming.describe_settings(
             config.env,
             config.env_config,
             self.num_envs,
-            type(envs),
+            next(kind for kind in (EnvList, GymVector, MultiAgentEnvs) if isinstance(envs, kind)),
             config.batch_mode,
             config.record_infos,
             bool(hook),
@@ -68,11 +70,12 @@ class RunnerSetup:
         )
         rest = self._env_seeds(), np.random.default_rng(derive_seed(self._seed, "episodes")), hook, config.record_infos
         try:
-            self._collector: Collector = (
-                MultiAgentCollector(envs.envs, *rest, worker_index)
-                if isinstance(envs, MultiAgentEnvs)
-                else SingleAgentCollector(envs, *rest)
-            )
+            self._collector: Collector
+            if isinstance(envs, MultiAgentEnvs):
+                kind = TurnCollector if all(map(takes_turns, envs.envs)) else MultiAgentCollector
+                self._collector = kind(envs.envs, *rest, worker_index)
+            else:
+                self._collector = SingleAgentCollector(envs, *rest)
         except BaseException:
             self.close()
             raise
@@ -132,12 +135,16 @@ class RunnerSetup:
 
     def get_state(self) -> dict[str, Any]:
         """The episodes under way and every random stream, if the envs' states can be had."""
-        state = resuming.capture(self._collector, self._each_env, self._settings)
+        state = resuming.capture(self._collector, self._each_env(), self._settings)
+        if isinstance(self._envs, ClassicControl):
+            state["batched"] = self._envs.is_batched
         return {**state, "seed": self._seed, "surplus": self._surplus}
 
     def set_state(self, state: Mapping[str, Any], env_steps: int) -> None:
         """Go on from `state`, or else with new episodes, from streams that the run has not used up to `env_steps`."""
-        if resuming.resume(self._collector, self._each_env, self._settings, state):
+        if resuming.resume(self._collector, self._each_env(), self._settings, state):
+            if isinstance(self._envs, ClassicControl):
+                self._envs.reload(batched=state.get("batched", True))
             self._seed, self._surplus = state["seed"], state["surplus"]
             return
         self._abandon()
@@ -153,6 +160,12 @@ class RunnerSetup:
             self._hooks.fire("on_env_runner_stop", env_runner=self)
         finally:
             self._envs.close()
+
+    def _each_env(self) -> list[Any]:
+        envs = self._envs
+        if isinstance(envs, ClassicControl):
+            return envs.store()
+        return [envs.env] if isinstance(envs, GymVector) else envs.envs
 
     def _env_seeds(self) -> list[int]:
         return [derive_seed(self._seed, "env", index) for index in range(self.num_envs)]

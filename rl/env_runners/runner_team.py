@@ -9,13 +9,14 @@ from rl.env.episode import MappingFn
 from rl.env_runners.env_runner import EnvRunner
 from rl.env_runners.envs import EnvDescription
 from rl.env_runners.pool import Call, Member, PoolConfig, RunnerPool
-from rl.runtime import Runtime
+from rl.runtime import LocalRuntime, Runtime
 from rl.weights import WeightsHandle
 
 
 class RunnerTeam:
     def __init__(self, runtime: Runtime, make_runner: Callable[..., EnvRunner], pool: PoolConfig) -> None:
         self._remote = pool.num_env_runners
+        self._in_process = isinstance(runtime, LocalRuntime) and not self._remote
         self._blueprints: dict[str, Blueprint] = {}
         self._weights: dict[str, WeightsHandle] = {}
         self._unsent: dict[Member, dict[str, WeightsHandle]] = {}
@@ -51,6 +52,9 @@ class RunnerTeam:
         """Pass on the versions that the runners lack: to idle ones now, to busy ones before their next work."""
         new = {key: handle for key, handle in handles.items() if handle.version != self._weights[key].version}
         self._weights |= new
+        if self._in_process:
+            self._pool.call_in_process("load_weights", list(new.values()))
+            return
         self._pool.advance(block=False)
         for member in self._pool.members:
             self._unsent.setdefault(member, {}).update(new)

@@ -16,6 +16,7 @@ from rl.env_runners.collector import Collector, EpisodeHook
 from rl.env_runners.lane import Lane
 
 _UNDER_WAY = ("streams", "t", "returns", "resetting", "paused", "memory", "inputs")
+_ONE, _ALL = np.array(1), slice(None)  # NumPy would convert a Python number at every step.
 
 
 class SingleAgentCollector(Collector):
@@ -61,13 +62,13 @@ class SingleAgentCollector(Collector):
 
     def step(self) -> int:
         lane, streams, resetting = self._lane, self._streams, self._resetting
-        live = streams != NO_STREAM if resetting or self._paused else slice(None)
+        live = streams != NO_STREAM if resetting or self._paused else _ALL
         infos = self._infos if self._record_infos else None
         actions = lane.act(streams, self._inputs, self._memory, self._t, infos, live)
         obs, rewards, ended, self._infos = self._envs.step(actions, self._paused)
         lane.recorder.add_rewards(streams, rewards)
         steps = self.playing - len(resetting)
-        self._t = self._t + 1
+        self._t = self._t + _ONE
         self._returns += rewards
 
         if resetting:
@@ -156,10 +157,12 @@ class SingleAgentCollector(Collector):
             self._memory = tree.replace(self._memory, slots, self._lane.actor.initial_memory(len(slots)))
 
     def _observe(self, slots: list[int], obs: Tree, rewards: np.ndarray) -> None:
-        memory = tree.take(self._memory, slots)
+        rows = slice(slots[0], slots[0] + 1) if len(slots) == 1 else np.array(slots, int)  # Quicker than a list.
+        memory = tree.copy(tree.take(self._memory, rows)) if self._memory else {}
         inputs = self._lane.actor.observe(obs, rewards, [self._infos[slot] for slot in slots], memory)
-        self._inputs = tree.replace(self._inputs, slots, inputs)
-        self._memory = tree.replace(self._memory, slots, memory)
+        self._inputs = tree.replace(self._inputs, rows, inputs)
+        if memory:
+            self._memory = tree.replace(self._memory, rows, memory)
 
     def _extend_episodes(self, actions: Any, obs: Tree, rewards: np.ndarray, ended: dict[int, bool]) -> None:
         assert self._hook

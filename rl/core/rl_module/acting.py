@@ -6,17 +6,26 @@ import numpy as np
 import torch
 
 from rl.core.rl_module.action_heads import ActionHead
+from rl.core.rl_module.numpy_forward import Twin
 from rl.core.rl_module.rl_module import Columnar, RLModule, with_time_axis
 from rl.data import tree
 from rl.data.columns import Columns
 from rl.data.tensors import to_numpy, to_torch
 
 
-def acting_pass(module: RLModule, explore: bool, device: torch.device) -> Callable[[Columnar], Columnar]:
-    """The module's NumPy twin if it has one that fits, or else its own forward pass on `device`."""
+def acting_pass(
+    module: RLModule, explore: bool, device: torch.device, previous: object = None
+) -> Callable[[Columnar], Columnar]:
+    """The module's NumPy twin if it has one that fits, or else its own forward pass on `device`.
+
+    `previous` is what an earlier call gave for this module and device. A twin that still fits is not built again.
+    """
     dist_cls = module.get_exploration_action_dist_cls() if explore else module.get_inference_action_dist_cls()
-    if device.type == "cpu" and isinstance(dist_cls, ActionHead) and (fast := module.numpy_forward()):
-        return fast
+    if isinstance(dist_cls, ActionHead):
+        if isinstance(previous, Twin) and not previous.structure.has_changed():
+            return previous
+        if device.type == "cpu" and (fast := module.numpy_forward()):
+            return fast
     name, is_sequence = type(module).__name__, module.is_sequence()
 
     def forward(inputs: Columnar) -> Columnar:

@@ -27,6 +27,11 @@ from rl.data.tree import Tree
 from rl.env.spaces import leaf_spaces
 
 MAX_CHOICES = 10_000
+# As arrays, since NumPy converts a scalar on every call, which takes as long as a small operation.
+_ILLEGAL, _HALF = np.array(ILLEGAL, np.float32), np.array(0.5, np.float32)
+_MIN_LOG_STD, _MAX_LOG_STD = (np.array(limit, np.float32) for limit in SquashedGaussian.LOG_STD_RANGE)
+_LOWEST_SQUASHED, _HIGHEST_SQUASHED = np.array(-1 + 1e-6, np.float32), np.array(1 - 1e-6, np.float32)
+_LOG_ROOT_TWO_PI = np.array(0.5 * math.log(2 * math.pi), np.float32)
 
 
 class ActionHead:
@@ -40,6 +45,10 @@ class ActionHead:
 
     def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> Tree:
         """A sample per row, or the mode if `rng` is None."""
+        raise NotImplementedError
+
+    def log_probs(self, logits: np.ndarray, actions: Tree) -> np.ndarray:
+        """`from_logits(logits).logp(actions)` in NumPy. It is used only where a head's own class defines it."""
         raise NotImplementedError
 
     def to_env(self, actions: Tree, normalize: bool, clip: bool) -> Tree:
@@ -58,7 +67,16 @@ class ChoiceHead(ActionHead):
         return Categorical(logits)
 
     def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        return (logits if rng is None else logits + rng.gumbel(size=logits.shape)).argmax(1)
+        if rng is None:
+            return logits.argmax(1)
+        scores = rng.gumbel(0.0, 1.0, logits.shape)
+        scores += logits
+        return scores.argmax(1)
+
+    def log_probs(self, logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        by_choice = np.ascontiguousarray(logits.T)  # NumPy reduces a short last axis slowly.
+        shifted = by_choice - by_choice.max(0)
+        return shifted[actions, np.arange(len(actions))] - np.log(np.exp(shifted).sum(0))
 
     def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
         return actions + self.start if self.start else actions
@@ -80,17 +98,30 @@ class EpsilonGreedyHead(ChoiceHead):
     def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         if rng is None:
             return logits.argmax(1)
-        explores = rng.random((len(logits), 1)) < self._epsilon.item()
-        return np.where(explores & (logits > np.float32(ILLEGAL)), rng.random(logits.shape), logits).argmax(1)
+        count, epsilon = len(logits), self._epsilon.item()
+        noise = rng.random(count + logits.size)  # Whether each row explores, then its preferences if it does.
+        if min(noise[:count].tolist()) >= epsilon:
+            return logits.argmax(1)
+        explores = (noise[:count, None] < epsilon) & (logits > _ILLEGAL)
+        return np.where(explores, noise[count:].reshape(logits.shape), logits).argmax(1)
+
+    def log_probs(self, logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        epsilon, legal = self._epsilon.item(), logits > _ILLEGAL
+        probs = legal[np.arange(len(actions)), actions] * (epsilon / legal.sum(1))
+        probs += (actions == logits.argmax(1)) * (1 - epsilon)
+        return np.log(probs, out=np.full(len(probs), ILLEGAL), where=probs > 0).astype(np.float32)
 
 
 class GaussianHead(ActionHead):
     def __init__(self, space: spaces.Box) -> None:
         self.space, self._count = space, math.prod(space.shape)
         self.size, self.log_stds = 2 * self._count, range(self._count, 2 * self._count)
+        self._rows_shape = (-1, *space.shape)
         bounded = space.bounded_below & space.bounded_above
         low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
         self._centre, self._radius = high / 2 + low / 2, high / 2 - low / 2
+        # With an axis for the rows, so that a single row needs no broadcasting, which doubles an operation's time.
+        self._as_row = [np.asarray(part)[None] for part in (self._centre, self._radius, space.low, space.high)]
 
     def from_logits(self, logits: Tensor) -> Distribution:
         return DiagGaussian(logits, self.space.shape)
@@ -98,20 +129,32 @@ class GaussianHead(ActionHead):
     def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         actions = logits[:, : self._count]
         if rng is not None:
-            actions = actions + np.exp(logits[:, self._count :]) * rng.standard_normal(actions.shape, np.float32)
-        return actions.reshape(-1, *self.space.shape)
+            actions = actions + np.exp(self._log_stds(logits)) * rng.standard_normal(actions.shape, np.float32)
+        return actions.reshape(self._rows_shape)
+
+    def log_probs(self, logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return _summed(self._log_densities(logits, actions.reshape(-1, self._count)))
 
     def to_env(self, actions: np.ndarray, normalize: bool, clip: bool) -> np.ndarray:
+        centre, radius, low, high = self._as_row
         if normalize:
-            actions = self._centre + self._radius * actions
+            actions = centre + radius * actions
         if normalize or clip:
-            actions = np.minimum(np.maximum(actions, self.space.low), self.space.high)
+            actions = np.minimum(np.maximum(actions, low), high)
         return actions.astype(self.space.dtype)  # A copy, which the env is free to change.
 
     def from_env(self, actions: np.ndarray, normalize: bool) -> np.ndarray:
         if normalize:
             actions = (actions - self._centre) / np.where(self._radius, self._radius, 1)
         return actions.astype(np.float32)
+
+    def _log_stds(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, self._count :]
+
+    def _log_densities(self, logits: np.ndarray, x: np.ndarray) -> np.ndarray:
+        log_stds = self._log_stds(logits)
+        z = (x - logits[:, : self._count]) / np.exp(log_stds)
+        return -(_HALF * z * z + log_stds + _LOG_ROOT_TWO_PI)
 
 
 class SquashedGaussianHead(GaussianHead):
@@ -121,9 +164,19 @@ class SquashedGaussianHead(GaussianHead):
         return SquashedGaussian(logits, self.space.shape)
 
     def draw(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        low, high = SquashedGaussian.LOG_STD_RANGE
-        log_stds = np.minimum(np.maximum(logits[:, self._count :], low), high)
-        return np.tanh(super().draw(np.concatenate([logits[:, : self._count], log_stds], 1), rng))
+        return np.tanh(super().draw(logits, rng))
+
+    def log_probs(self, logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        x = np.arctanh(np.minimum(np.maximum(actions.reshape(-1, self._count), _LOWEST_SQUASHED), _HIGHEST_SQUASHED))
+        # The derivative of tanh is 1 / cosh².
+        return _summed(self._log_densities(logits, x) + np.log(np.square(np.cosh(x))))
+
+    def _log_stds(self, logits: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(logits[:, self._count :], _MIN_LOG_STD), _MAX_LOG_STD)
+
+
+def _summed(terms: np.ndarray) -> np.ndarray:
+    return terms[:, 0] if terms.shape[1] == 1 else terms.sum(1)
 
 
 class ProductHead(ActionHead):

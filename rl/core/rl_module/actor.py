@@ -8,6 +8,7 @@ import torch
 
 from rl.connectors.connector import Connector, ConnectorStep
 from rl.core.rl_module.acting import acting_pass
+from rl.core.rl_module.numpy_forward import Twin
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
@@ -43,12 +44,12 @@ class Actor:
         self.has_memory = bool(self._start)
         # Whether what it sees depends on more of the past than the last action and reward.
         self.needs_history = bool(self._start.keys() - {"first", Columns.ACTIONS})
+        self._forward: Callable[[Columnar], Columnar] | None = None
         self.prepare(explore=True, training=False)
 
     def prepare(self, explore: bool, training: bool) -> None:
         """Set the mode, and look anew for overrides at the next step."""
-        self._explore, self._training = explore, training
-        self._forward: Callable[[Columnar], Columnar] | None = None
+        self._explore, self._training, self._has_looked = explore, training, False
 
     def initial_memory(self, agents: int) -> Memory:
         return tree.tree_map(lambda leaf: leaf[None].repeat(agents, 0), self._start)
@@ -80,14 +81,8 @@ class Actor:
     def act(self, inputs: Columnar, memory: Memory, live: Any = slice(None)) -> tuple[Columnar, Tree]:
         """The columns to record, and the actions for the env. Only `live` rows need a legal action."""
         if Columns.ACTION_MASK in inputs:
-            legal = inputs[Columns.ACTION_MASK][live]
-            if not all(legal[:, choice].any(1).all() for choice in self._head.choices):
-                raise BadEnvData(
-                    "An agent must act, but its action_mask allows nothing. Allow an action, such as a pass, "
-                    "or end its episode."
-                )
-        self._forward = self._forward or acting_pass(self.module, self._explore, self.device)
-        columns = self._forward(inputs)
+            self._require_a_legal_action(inputs[Columns.ACTION_MASK][live])
+        columns = self._pass()(inputs)
         if Columns.STATE_IN in memory:
             memory[Columns.STATE_IN] = columns.pop(Columns.STATE_OUT)
         if Columns.ACTION_DIST_INPUTS in columns:
@@ -96,7 +91,7 @@ class Actor:
                 columns[Columns.ACTIONS] = self._head.draw(columns[Columns.ACTION_DIST_INPUTS], rng)
             actions = self._to_env(columns[Columns.ACTIONS])
         else:
-            actions = tree.tree_map(np.copy, columns[Columns.ACTIONS])
+            actions = tree.copy(columns[Columns.ACTIONS])
         if self.connectors:
             memory[Columns.ACTIONS] = actions
         columns.update(inputs)
@@ -104,19 +99,40 @@ class Actor:
 
     def log_probs(self, columns: Columnar) -> np.ndarray:
         """Of recorded actions, from the recorded distributions. Once per fragment is cheaper than per step."""
-        logits, actions = to_torch((columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]), self.device)
-        return to_numpy(self.module.get_exploration_action_dist_cls().from_logits(logits).logp(actions))
+        logits, actions = columns[Columns.ACTION_DIST_INPUTS], columns[Columns.ACTIONS]
+        dist_cls = self.module.get_exploration_action_dist_cls()
+        # Anything else may hold a subclass's own distribution, or a module's own dtypes and shapes.
+        if isinstance(self._pass(), Twin) and dist_cls is self._head and "log_probs" in vars(type(dist_cls)):
+            return self._head.log_probs(logits, actions)
+        logits, actions = to_torch((logits, actions), self.device)
+        return to_numpy(dist_cls.from_logits(logits).logp(actions))
 
     def masks_of(self, infos: Any) -> np.ndarray:
         """An info without a mask allows everything."""
         every = np.ones(self._head.size, bool)
         return self._mask([joined_mask(info.get(Columns.ACTION_MASK, every)) for info in infos])
 
+    def _pass(self) -> Callable[[Columnar], Columnar]:
+        if not (self._has_looked and self._forward):
+            self._forward = acting_pass(self.module, self._explore, self.device, self._forward)
+            self._has_looked = True
+        return self._forward
+
+    def _require_a_legal_action(self, masks: np.ndarray) -> None:
+        for choice in self._head.choices:
+            flags = masks[:, choice]
+            # Without a run of zeros as long as a row, no row is empty, and searching bytes is quicker than reducing.
+            if bytes(flags.shape[1]) in flags.tobytes() and not flags.any(1).all():
+                raise BadEnvData(
+                    "An agent must act, but its action_mask allows nothing. Allow an action, such as a pass, "
+                    "or end its episode."
+                )
+
     def _to_env(self, actions: Tree) -> Tree:
         return self._head.to_env(actions, self.blueprint.normalize_actions, self.blueprint.clip_actions)
 
     def _mask(self, masks: Tree) -> np.ndarray:
-        mask = np.asarray(joined_mask(masks), bool)
+        mask = np.asarray(masks if type(masks) is np.ndarray else joined_mask(masks), bool)
         if mask.shape[1:] != (self._head.size,) or self._head.log_stds:
             raise BadEnvData(
                 f"action_mask has shape {mask.shape[1:]}, which does not fit {self.blueprint.action_space}. "

@@ -98,10 +98,14 @@ class DefaultRLModule(RLModule):
         if self.vf_lstm is not None or not self.acts_like(DefaultRLModule):
             return None
         log_std, order, limits = map(view, (self.log_std, self.order, self.limits))
+        in_order = bool((np.diff(order) > 0).all())
 
         def finish(x: np.ndarray) -> np.ndarray:
             if log_std is not None:
-                x = np.concatenate([x, log_std[None].repeat(len(x), 0)], 1).take(order, 1)
+                computed, count = x, x.shape[1]
+                x = np.empty((len(x), len(order)), x.dtype)
+                x[:, :count], x[:, count:] = computed, log_std
+                x = x if in_order else x.take(order, 1)
             return np.minimum(np.maximum(x, -limits), limits)
 
         return numpy_twin(self, [self.pi], None if limits is None else finish)

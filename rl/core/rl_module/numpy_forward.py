@@ -4,29 +4,43 @@ The arrays are views of the parameters, so new weights need no copying.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from rl.core.rl_module.action_heads import ILLEGAL
+from rl.core.rl_module.alterations import Structure, is_altered
 from rl.core.rl_module.fast_layers import NarrowLinear, Tanh, WideLinear
 from rl.core.rl_module.layers import Encoder, Flat
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
 from rl.env.spaces import flattener
 
-_ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
+_ZERO, _ILLEGAL = np.zeros((), np.float32), np.array(ILLEGAL, np.float32)  # NumPy converts a scalar on every call.
+# Each takes its input, and the array to write into or None.
+_ACTIVATIONS: dict[type, Callable[[np.ndarray, Any], np.ndarray]] = {
     Tanh: np.tanh,
-    nn.ReLU: lambda x: np.maximum(x, 0),
-    nn.Identity: lambda x: x,
+    nn.ReLU: lambda x, out: np.maximum(x, _ZERO, out=out),
+    nn.Identity: lambda x, out: x,
 }
+_Step = tuple[np.ndarray | None, Any]  # A weight and a bias, or None and an activation.
 _KNOWN = {Encoder, Flat, nn.ModuleList, nn.Sequential, nn.Linear, NarrowLinear, WideLinear, *_ACTIVATIONS}
 
 
-def numpy_twin(
-    module: Any, heads: Sequence[nn.Module], finish: Callable[..., np.ndarray] | None = None
-) -> Callable[[Columnar], Columnar] | None:
+@dataclass(frozen=True)
+class Twin:
+    """An acting pass that equals the module's for as long as `structure` has not changed."""
+
+    forward: Callable[[Columnar], Columnar]
+    structure: Structure
+
+    def __call__(self, batch: Columnar) -> Columnar:
+        return self.forward(batch)
+
+
+def numpy_twin(module: Any, heads: Sequence[nn.Module], finish: Callable[..., np.ndarray] | None = None) -> Twin | None:
     """The module's `encoder` and `lstm`, then `heads`, whose outputs `finish` turns into `action_dist_inputs`.
 
     None if any layer is one that we do not know, or has been hooked or patched.
@@ -36,7 +50,7 @@ def numpy_twin(
         type(module.encoder) is not Encoder
         or any(type(head) is not nn.Sequential for head in heads)
         or any(type(layer) not in _KNOWN for layer in layers)
-        or any(map(_is_altered, [*layers, *filter(None, [module.lstm])]))
+        or any(map(is_altered, [*layers, *filter(None, [module.lstm])]))
     ):
         return None
     cell = None
@@ -44,46 +58,47 @@ def numpy_twin(
         if type(module.lstm) is not nn.LSTM or len(list(module.lstm.parameters())) != 4:
             return None
         cell = _lstm_cell(module.lstm)
-    flatten, encode, chains = flattener(module.observation_space), _chain(module.encoder.mlp), list(map(_chain, heads))
+        layers.append(module.lstm)
+    flatten, encoder, chains = flattener(module.observation_space), _chain(module.encoder.mlp), list(map(_chain, heads))
+    if cell is None and len(chains) == 1:
+        encoder, chains = encoder + chains[0], []
 
     def forward(batch: Columnar) -> Columnar:
-        x, output = flatten(batch[Columns.OBS]), {}
-        for layer in encode:
-            x = layer(x)
+        x, output = _run(encoder, flatten(batch[Columns.OBS])), {}
         if cell:
             output[Columns.STATE_OUT] = state = cell(x, batch[Columns.STATE_IN])
             x = state["h"]
-        outputs = []
-        for chain in chains:
-            y = x
-            for layer in chain:
-                y = layer(y)
-            outputs.append(y)
+        outputs = [_run(chain, x) for chain in chains] if chains else [x]
         x = finish(*outputs) if finish else outputs[0]
         if Columns.ACTION_MASK in batch:
-            x = np.where(batch[Columns.ACTION_MASK], x, np.float32(ILLEGAL))
+            x = np.where(batch[Columns.ACTION_MASK], x, _ILLEGAL)
         output[Columns.ACTION_DIST_INPUTS] = x
         return output
 
-    return forward
-
-
-def _is_altered(layer: nn.Module) -> bool:
-    everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
-    return bool(everywhere or layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
+    return Twin(forward, Structure(module, layers))
 
 
 def view(tensor: Any) -> Any:
     return None if tensor is None else tensor.detach().numpy()
 
 
-def _chain(layer: nn.Module) -> list[Callable[[np.ndarray], np.ndarray]]:
+def _chain(layer: nn.Module) -> list[_Step]:
     if isinstance(layer, nn.Sequential):
         return [step for part in layer for step in _chain(part)]
     if not isinstance(layer, nn.Linear):
-        return [_ACTIVATIONS[type(layer)]]
-    weight, bias = view(layer.weight).T, np.float32(0) if layer.bias is None else view(layer.bias)[None]
-    return [lambda x: x.dot(weight) + bias]
+        return [(None, _ACTIVATIONS[type(layer)])]
+    return [(view(layer.weight).T, _ZERO if layer.bias is None else view(layer.bias)[None])]
+
+
+def _run(chain: list[_Step], x: np.ndarray) -> np.ndarray:
+    own = None  # The latest product, which may be overwritten. The input may not.
+    for weight, then in chain:
+        if weight is None:
+            x = then(x, own)
+        else:
+            x = own = x.dot(weight)
+            x += then
+    return x
 
 
 def _lstm_cell(lstm: nn.LSTM) -> Callable[[np.ndarray, Any], Any]:
