@@ -31,6 +31,7 @@ _MODULES = {
         "RewardScaling",
     ],
     "rl.core.learner": ["Learner", "LearnerGroup"],
+    "rl.core.learner.capture.recorder": ["changing"],
     "rl.core.rl_module": [
         "DefaultModelConfig",
         "DefaultRLModule",

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.core.learner.capture import padding
+from rl.core.learner.capture import automatic, padding
 from rl.core.learner.capture.graph import CannotCapture
 from rl.core.learner.capture.program import Program, tensors_of
 from rl.core.learner.capture.recorder import hand_over
@@ -21,13 +21,8 @@ from rl.core.learner.capture.watch import Watch
 from rl.core.learner.epoch import Epoch
 from rl.core.learner.minibatches import Block, Minibatches, take
 from rl.core.learner.optimizers import any_not_finite
-from rl.core.rl_module.rl_module import Columnar, multiply_adds
+from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
-
-# With `auto`, a module takes this many gradient steps in torch first, so that a short run compiles nothing.
-EAGER_STEPS = 300
-# With more multiply-adds than this in a minibatch's forward pass, torch's kernels are as fast as XLA's.
-MOST_WORK = 1e12
 
 
 @dataclass
@@ -101,7 +96,7 @@ class StepCompiler:
         return vars(self._learner.module_configs[module_id]).get("compile", False)  # type: ignore[no-any-return]
 
     def _eager_steps_left(self, module_id: str) -> int:
-        return EAGER_STEPS - self.steps[module_id] if self._mode(module_id) == "auto" else 0
+        return automatic.EAGER_STEPS - self.steps[module_id] if self._mode(module_id) == "auto" else 0
 
     def _plan(self, module_id: str) -> _Plan:
         learner, plan = self._learner, self._plans.get(module_id)
@@ -124,8 +119,7 @@ class StepCompiler:
                 return f"{name} is set"
         if mode == "auto" and learner.device.type != "cpu":
             return "on a GPU only compile=True compiles"
-        is_convolutional = any(parameter.ndim > 2 for parameter in module.parameters())
-        if mode == "auto" and (is_convolutional or multiply_adds(module) * _usual_size(config) > MOST_WORK):
+        if mode == "auto" and not automatic.pays(module, _usual_size(config)):
             return "torch's kernels are as fast for this network"
         if (found := find_user_code(*self._parts(module_id))) and mode is True:
             raise _refusal(module_id, found)
