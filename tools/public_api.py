@@ -53,7 +53,10 @@ PLUMBING = {
     "DefaultModelConfig": "changed",
     "EnvRunner": "__init__ close describe evaluate get_state load_weights set_modules set_state",
     "EnvRunnerGroup": "__init__ get_runner_states set_runner_states",
-    "Learner": "after_peers_joined clip_and_step train_epoch train_modules weights_to_publish",
+    "Learner": (
+        "after_optimizer_step after_peers_joined clip_and_step compiler networks train_epoch train_modules "
+        "trained_parameters weights_to_publish"
+    ),
     "LearnerGroup": "__init__ add_module check_state remove_module",
     "LLMAlgorithm": "make_report",
     "LLMConfig": "blueprint hooks_in_use make_chat planned refuse_idle",

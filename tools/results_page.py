@@ -84,6 +84,7 @@ TABLES = [
         "learners/[^/]+/",
         ALGORITHMS,
         {
+            "compiled": "Whether the last epoch's gradient steps were [compiled](compiling.md)",
             "total_loss": "What was minimised",
             "policy_loss": "The policy's term",
             "vf_loss": "The critic's term, before its weight",

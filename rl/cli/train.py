@@ -5,6 +5,7 @@ import math
 import shlex
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         interrupted = exits.enter_context(stop_requests())
         goal = f" to a return of {limits[RETURN]:g}" if RETURN in limits else ""
         how = (" by self-play" if config.use_league else goal) + f" from iteration {algorithm.iteration}" * len(latest)
-        print(f"Training {name} on {subject}{how}. Ctrl-C saves and stops.", flush=True)
+        print(f"Training {name} on {subject}{how}. Ctrl-C saves and stops.\n{_paths(algorithm)}", flush=True)
         if not (latest and reached(limits, result)):
             result = _train(algorithm, plan, limits, log, series, interrupted)
 
@@ -65,6 +66,18 @@ def run(args: argparse.Namespace) -> int:
         print(f"The return of {plan.stop[RETURN]:g} was not reached.", file=sys.stderr)
         return NOT_REACHED
     return 0
+
+
+def _paths(algorithm: Algorithm) -> str:
+    """Whether each trained module's gradient step is compiled."""
+    group, modules_by_path = algorithm.learner_group, defaultdict(list)
+    ids = group.module_filter if isinstance(group.module_filter, list) else list(group.blueprints)
+    paths = group.foreach_learner(lambda own: {key: own.compiler.describe(key) for key in ids if own.optimizers[key]})
+    for module_id, path in paths[0].items():
+        modules_by_path[path].append(module_id)
+    if len(modules_by_path) == 1:
+        return f"The gradient step is {next(iter(modules_by_path))}."
+    return "\n".join(f"The gradient step of {', '.join(own)} is {path}." for path, own in modules_by_path.items())
 
 
 def _train(
