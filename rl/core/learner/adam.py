@@ -55,13 +55,20 @@ class Adam(torch.optim.Adam):
             torch._fused_adam_(parameters, [p.grad for p in parameters], means, squares, [], steps, **options)
 
 
+def why_not_recordable(optimizer: torch.optim.Optimizer) -> str | None:
+    """What keeps `recorded_step` from standing for this optimiser's own step, if anything does."""
+    if type(optimizer) not in (Adam, torch.optim.Adam, torch.optim.AdamW):
+        return f"its optimiser is {type(optimizer).__name__}, and only Adam and AdamW are compiled"
+    if any(group["amsgrad"] or group["maximize"] for group in optimizer.param_groups):
+        return "its optimiser has amsgrad or maximize set"
+    return None
+
+
 def recorded_step(optimizer: torch.optim.Optimizer, skip: Tensor) -> None:
     """`optimizer.step()` unless `skip`. Its hyper-parameters are inputs of the graph, since schedulers change them."""
-    if type(optimizer) not in (Adam, torch.optim.Adam, torch.optim.AdamW):
-        raise CannotCapture(f"its optimiser is {type(optimizer).__name__}, and only Adam and AdamW are compiled")
+    if cause := why_not_recordable(optimizer):
+        raise CannotCapture(cause)
     for group in optimizer.param_groups:
-        if group["amsgrad"] or group["maximize"]:
-            raise CannotCapture("its optimiser has amsgrad or maximize set")
         alike = defaultdict(list)
         with unrecorded():
             for parameter in group["params"]:

@@ -5,7 +5,7 @@ This is the one file of the capture that uses private names of torch.
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,6 +20,7 @@ from rl.core.learner.capture.memory import Layout, Memory, aten
 from rl.data.tensors import joined, spread
 
 _RECORDER: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
+_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _READS_A_VALUE = "which brings a tensor's value into Python"
 
 
@@ -75,7 +76,7 @@ class Recorder(TorchDispatchMode):
     def recording(self) -> Iterator[None]:
         token = _RECORDER.set(self)
         try:
-            with _RefuseExports(), self:
+            with _without_cudnn(self._device), _RefuseExports(), self:
                 yield
         finally:
             _RECORDER.reset(token)
@@ -203,12 +204,19 @@ class Recorder(TorchDispatchMode):
 
 
 class _RefuseExports(TorchFunctionMode):
-    """These methods call no operator, so what they give would pass for a constant."""
+    """These methods call no operator, so a graph would hold what they give as a constant, or miss what they do."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.__repr__):
             raise CannotCapture(f"it calls Tensor.{func.__name__}(), {_READS_A_VALUE}")
+        if func == _SET_DATA:
+            raise CannotCapture("it assigns a tensor's `data`. Change the tensor in place")
         return func(*args, **(kwargs or {}))
+
+
+def _without_cudnn(device: torch.device) -> AbstractContextManager[Any]:
+    """cuDNN's recurrent layers keep state of their own. Without it, torch runs them as plain operators."""
+    return torch.backends.cudnn.flags(enabled=False) if device.type == "cuda" else nullcontext()
 
 
 def _without_mutation(op: Any) -> Any:

@@ -1,23 +1,28 @@
 """Finds the user's own code in a gradient step. It may read Python state or log, which a graph would not repeat."""
 
 import inspect
+import sys
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import nn
 from torch.optim import optimizer as optimizers
 
+from rl.core.learner.adam import why_not_recordable
 from rl.core.rl_module.rl_module import RLModule
 
 # Methods that no gradient step calls. A subclass may override them, and still be compiled.
-_OUTSIDE_THE_STEP = frozenset(
-    """__init__ build add_module remove_module get_state set_state update prepare_batch num_minibatches draw_noise
-    before_gradient_based_update after_gradient_based_update configure_optimizers configure_optimizers_for_module
-    get_parameters setup get_initial_state numpy_forward _forward_inference _forward_exploration
-    forward_inference forward_exploration __annotate_func__""".split()  # noqa: SIM905
-)
-_LIBRARIES = ("rl", "torch", "builtins", "typing", "abc")
+_OUTSIDE_THE_STEP = {
+    *("__init__", "__annotate_func__", "build", "setup", "add_module", "remove_module", "get_state", "set_state"),
+    *("configure_optimizers", "configure_optimizers_for_module", "get_parameters", "get_initial_state"),
+    *("update", "prepare_batch", "num_minibatches", "draw_noise"),
+    *("before_gradient_based_update", "after_gradient_based_update"),
+    *("numpy_forward", "forward_inference", "forward_exploration", "_forward_inference", "_forward_exploration"),
+}
+_LIBRARIES = {"rl", "torch", "numpy", "gymnasium", *sys.stdlib_module_names}
 _OPT_IN = "If it only computes with tensors, set `capturable = True` in {}"
 
 
@@ -54,17 +59,26 @@ def find_user_code(learner: Any, networks: list[RLModule], steppers: list[torch.
         for name, member in vars(part).items():
             if callable(member) and hasattr(type(part), name) and _is_users(member) and name not in _OUTSIDE_THE_STEP:
                 return f"{type(part).__name__}.{name} has been replaced by {_name(member)}. Override it in a subclass"
+    if cause := next(filter(None, map(why_not_recordable, steppers)), None):
+        return cause
     if method := _users_method(type(learner)):
         return f"{method} is your own code. {_OPT_IN.format(type(learner).__name__)}"
     for network in networks:
+        if vars(type(network)).get("capturable"):
+            continue
         distribution = network.get_train_action_dist_cls()
-        classes = [type(network)]
-        if not vars(type(network)).get("capturable"):
-            classes += [type(layer) for layer in _layers(network)]
-            classes.append(distribution if isinstance(distribution, type) else type(distribution))
-        if method := next(filter(None, map(_users_method, classes)), None):
+        layers = _layers(network)
+        classes = [*map(type, layers), distribution if isinstance(distribution, type) else type(distribution)]
+        if method := next(filter(None, chain(map(_users_method, classes), map(_users_function, layers))), None):
             return f"{method} is your own code. {_OPT_IN.format('the module class')}"
     return None
+
+
+def has_users_class(learner: Any, networks: list[RLModule]) -> bool:
+    """Whether a step that `find_user_code` lets pass may still run code that has opted in."""
+    heads = [network.get_train_action_dist_cls() for network in networks]
+    parts = [learner, *heads, *(layer for network in networks for layer in _layers(network))]
+    return not all(is_library((part if isinstance(part, type) else type(part)).__module__) for part in parts)
 
 
 def _layers(network: RLModule) -> list[nn.Module]:
@@ -85,9 +99,18 @@ def _users_method(cls: type) -> str | None:
     return None
 
 
+def _users_function(layer: nn.Module) -> str | None:
+    """One that a layer was given to call, such as the activation of a transformer layer."""
+    if not (isinstance(layer, RLModule) or vars(type(layer)).get("capturable")):
+        for name, member in vars(layer).items():
+            if _is_callable_object(member) and _is_users(member):
+                return f"{type(layer).__name__}.{name}"
+    return None
+
+
 def _overrides(cls: type, base: type, name: str) -> bool:
     """Only a method that our code or torch's knows by name can be called by it. Others are the user's helpers."""
-    ours = [own for own in cls.__mro__ if _is_library(own.__module__)]
+    ours = [own for own in cls.__mro__ if _is_ours_or_torchs(own.__module__)]
     return base in ours or ours == [object] or any(name in vars(own) for own in ours)
 
 
@@ -97,14 +120,22 @@ def _is_callable_object(member: Any) -> bool:
 
 def _is_users(member: Any) -> bool:
     """By where the code stands, since `functools.wraps` copies the name of the wrapped function's module."""
+    if isinstance(member, partial):
+        return _is_users(member.func)
     function = getattr(member, "__func__", None) or getattr(member, "fget", None) or member
     if inspect.isfunction(function):
-        return not _is_library(function.__globals__.get("__name__", ""))
-    return not _is_library(type(function).__module__)
+        return not _is_ours_or_torchs(function.__globals__.get("__name__", ""))
+    return not _is_ours_or_torchs(type(function).__module__)
 
 
-def _is_library(module_name: str) -> bool:
+def is_library(module_name: str) -> bool:
+    """Whether a Python module is one that holds no values of the user's."""
     return module_name.partition(".")[0] in _LIBRARIES
+
+
+def _is_ours_or_torchs(module_name: str) -> bool:
+    """Stricter, since a wrapper from elsewhere, such as a mock or a cache, may hide the user's code."""
+    return module_name.partition(".")[0] in ("rl", "torch", "builtins", "typing", "abc")
 
 
 def _name(function: Any) -> str:

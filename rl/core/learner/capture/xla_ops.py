@@ -237,21 +237,25 @@ def _lstm_backward(*args: Any) -> tuple[Any, ...]:
     return x, w_in, w_back, bias, bias, h, c
 
 
+def _from(library: Any, names: str) -> dict[str, Callable[..., Any]]:
+    """The operators that have the same name and arguments in `library`."""
+    return {name: getattr(library, name) for name in names.split()}
+
+
 def _named(table: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     return {name: function for names, function in table.items() for name in names.split()}
 
 
 # These keep the elements and their order. They may change the shape or the type.
 _RESHAPES = frozenset(
-    "view _unsafe_view reshape squeeze unsqueeze clone alias detach _to_copy lift_fresh_copy".split()  # noqa: SIM905
+    {"view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "clone", "alias", "detach", "_to_copy", "lift_fresh_copy"}
 )
 
 # Their tensors are first cast to the result's type, as torch does.
 _IN_RESULT_TYPE = _named(
     {
-        **{name: getattr(lax, name) for name in "abs neg sign exp expm1 log log1p sqrt rsqrt erf lgamma".split()},  # noqa: SIM905
-        **{name: getattr(lax, name) for name in "digamma sin cos tan tanh atanh".split()},  # noqa: SIM905
-        **{name: getattr(jnp, name) for name in "floor ceil maximum minimum logaddexp remainder".split()},  # noqa: SIM905
+        **_from(lax, "abs neg sign exp expm1 log log1p sqrt rsqrt erf lgamma digamma sin cos tan tanh atanh"),
+        **_from(jnp, "floor ceil maximum minimum logaddexp remainder"),
         "sgn": lax.sign,
         "sigmoid": lax.logistic,
         "reciprocal": lambda x: 1 / x,
@@ -316,8 +320,8 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 _OTHERS = _named(
     {
         **{name: _comparison(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-        **{name: getattr(jnp, name) for name in ("logical_and", "logical_or", "logical_not", "isnan", "isinf", "where")},
-        **{name: getattr(jnp, name) for name in ("bitwise_and", "bitwise_or", "bitwise_not", "tril", "triu", "flip")},
+        **_from(jnp, "logical_and logical_or logical_not bitwise_and bitwise_or bitwise_not"),
+        **_from(jnp, "isnan isinf where tril triu flip"),
         "zeros zeros_like new_zeros zero empty empty_like new_empty new_empty_strided": lambda *_, **__: 0,
         "ones ones_like new_ones": lambda *_, **__: 1,
         "scalar_tensor": lambda value, **_: value,
