@@ -57,6 +57,7 @@ class Recorder(TorchDispatchMode):
     def __init__(self, device: torch.device, supports: Callable[[str], bool]) -> None:
         super().__init__()
         self._device, self._supports, self._indices = device, supports, itertools.count()
+        self._is_decomposing = False
         self._memories: dict[int, Memory] = {}
         self._nodes: list[Node] = []
         self._constants: dict[Value, Tensor] = {}
@@ -123,6 +124,11 @@ class Recorder(TorchDispatchMode):
         if name in ("_foreach_mul_", "_foreach_lerp_"):
             with self:
                 return _as_one_vector(name.removeprefix("_foreach_"), *args, **kwargs)
+        if self._is_decomposing and (result := self._expanded(op, args, kwargs)) is not NotImplemented:
+            return result
+        if op.is_view and (op is aten.view.dtype or not self._supports(name)):
+            self._memory(args[0])  # It works out what the view holds from where its elements lie.
+            return op(*args, **kwargs)
         pure = _without_mutation(op)
         if pure is None or not self._supports(operator_name(pure)):
             return self._decomposed(op, args, kwargs)
@@ -146,16 +152,27 @@ class Recorder(TorchDispatchMode):
     def _decomposed(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Torch writes many of its operators in terms of simpler ones."""
         refusal = f"the operator {op} is not supported"
+        was_decomposing, self._is_decomposing = self._is_decomposing, True
         try:
-            with self:
-                result = op.decompose(*args, **kwargs)
-                if result is NotImplemented and op in decomposition_table:
+            result = self._expanded(op, args, kwargs)
+            if result is NotImplemented and op in decomposition_table:
+                with self:
                     result = decomposition_table[op](*args, **kwargs)
         except (CannotCapture, RecursionError) as error:
             raise CannotCapture(refusal) from error
+        finally:
+            self._is_decomposing = was_decomposing
         if result is NotImplemented:
             raise CannotCapture(refusal)
         return result
+
+    def _expanded(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Torch expands its composite operators before we see them, except within a decomposition.
+
+        An executor knows operators by name, and a composite one may have other arguments than its namesake.
+        """
+        with self:
+            return op.decompose(*args, **kwargs)
 
     def _result(self, tensor: Tensor | None) -> Value | None:
         """None if the graph already has this very view."""

@@ -90,6 +90,12 @@ def _slice_backward(grad: Any, shape: Sequence[int], dim: int, start: int, end: 
     return lax.pad(grad, np.zeros((), grad.dtype), padding)
 
 
+def _pad(x: Any, widths: Sequence[int], value: float = 0) -> Any:
+    """`widths` are pairs, from the last axis backwards."""
+    pairs = [(before, after, 0) for before, after in zip(widths[::2], widths[1::2])]
+    return lax.pad(x, np.asarray(value, x.dtype), [(0, 0, 0)] * (x.ndim - len(pairs)) + pairs[::-1])
+
+
 def _select_backward(grad: Any, shape: Sequence[int], dim: int, index: int) -> Any:
     return _slice_backward(jnp.expand_dims(grad, dim), shape, dim, index % shape[dim], shape[dim], 1)
 
@@ -162,6 +168,10 @@ def _vector_norm(x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False,
 
 def _variance(x: Any, dim: Any = None, correction: float | None = None, keepdim: bool = False) -> Any:
     return jnp.var(x, _axes(x, dim), correction=1 if correction is None else correction, keepdims=keepdim)
+
+
+def _variance_and_mean(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> tuple[Any, Any]:
+    return _variance(x, dim, correction, keepdim), jnp.mean(x, _axes(x, dim), keepdims=keepdim)
 
 
 def _reduced(losses: Any, reduction: int) -> Any:
@@ -278,6 +288,8 @@ _IN_RESULT_TYPE = _named(
         "cumsum": lambda x, dim, dtype=None: jnp.cumsum(x, dim),
         "linalg_vector_norm": _vector_norm,
         "var": _variance,
+        "var_mean": _variance_and_mean,
+        "polygamma": lambda order, x: lax.polygamma(jnp.full_like(x, order), x),
         "std": lambda *args, **kwargs: lax.sqrt(_variance(*args, **kwargs)),
         "cat": _cat,
         "stack": lambda parts, dim=0: jnp.stack(parts, dim),
@@ -322,7 +334,8 @@ _OTHERS = _named(
         **{name: _comparison(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
         **_from(jnp, "logical_and logical_or logical_not bitwise_and bitwise_or bitwise_not"),
         **_from(jnp, "isnan isinf where tril triu flip"),
-        "zeros zeros_like new_zeros zero empty empty_like new_empty new_empty_strided": lambda *_, **__: 0,
+        "zeros zeros_like new_zeros zero _efficientzerotensor": lambda *_, **__: 0,
+        "empty empty_like empty_strided new_empty new_empty_strided": lambda *_, **__: 0,
         "ones ones_like new_ones": lambda *_, **__: 1,
         "scalar_tensor": lambda value, **_: value,
         "full full_like fill copy": lambda _, value, *__, **___: value,
@@ -330,6 +343,7 @@ _OTHERS = _named(
         "arange": lambda *span, **_: np.arange(*span),
         "expand": lambda x, *_, **__: x,
         "repeat": jnp.tile,
+        "constant_pad_nd": _pad,
         "t": lambda x: x.T,
         "transpose": jnp.swapaxes,
         "permute": jnp.transpose,
