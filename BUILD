@@ -56,6 +56,15 @@ py_test(
 )
 
 py_test(
+    name = "compiled_custom_loss",
+    size = "small",
+    srcs = ["examples/compiled_custom_loss.py"],
+    args = ["--as-test"],
+    main = "examples/compiled_custom_loss.py",
+    tags = ["ppo"],
+)
+
+py_test(
     name = "custom_algorithm",
     size = "small",
     srcs = ["examples/custom_algorithm.py"],

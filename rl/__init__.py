@@ -52,6 +52,7 @@ _MODULES = {
     "rl.env_runners.env_runner_group": ["EnvRunnerGroup"],
     "rl.export": ["export_onnx"],
     "rl.metrics": ["MetricsLogger"],
+    "rl.ops.losses": ["masked_mean"],
     "rl.policy": ["Policy", "load_policy"],
     "rl.services.loading": ["load_config"],
     "rl.weights": ["WeightStore"],
