@@ -16,7 +16,7 @@ _CHOICES = {0, 1}
 
 
 class CartPoleVector(GymVector):
-    """The state and the generator stay in the env, which takes its own step whenever an option differs from `stock`'s."""
+    """The env keeps the state and the generator, and takes its own step if an option differs from `stock`'s."""
 
     def __init__(self, env: Any, stock: Any) -> None:
         super().__init__(env)

@@ -74,7 +74,12 @@ class Lane:
 
 def require_finite(batch: Batch, env: Any) -> None:
     columns = batch.columns
-    returned = columns[Columns.OBS], columns[Columns.REWARDS], columns.get(Columns.ENV_STATE, ()), batch.last[Columns.OBS]
+    returned = (
+        columns[Columns.OBS],
+        columns[Columns.REWARDS],
+        columns.get(Columns.ENV_STATE, ()),
+        batch.last[Columns.OBS],
+    )
     if _is_finite(returned):
         return
     from_env = {name: batch[name] for name in (Columns.OBS, Columns.REWARDS, Columns.ENV_STATE) if name in batch}

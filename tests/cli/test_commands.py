@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -222,3 +223,17 @@ def test_play_writes_a_video_of_a_gymnasium_env(pole, tmp_path, capsys, name):
             video.get_data(0).shape[:2] == (400, 600)
             and (video.get_data(0)[..., :3] != video.get_data(5)[..., :3]).any()
         )
+
+
+@pytest.mark.parametrize(
+    "mode, path",
+    [
+        ("auto", r"compiled after \d+ gradient steps"),
+        ("true", "compiled"),
+        ("false", "eager, because compile is False"),
+    ],
+)
+def test_the_header_says_which_path_the_step_takes(tmp_path, capsys, mode, path):
+    assert run("train", "CartPole-v1", "--out", tmp_path, "--stop-steps", 128, *QUICK, f"compile={mode}") == 0
+    assert re.fullmatch(f"The gradient step is {path}\\.", capsys.readouterr().out.splitlines()[1])
+    assert results(tmp_path)[-1]["learners"]["default_policy"]["compiled"] is (mode == "true")

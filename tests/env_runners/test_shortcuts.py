@@ -97,7 +97,7 @@ def test_dqns_recorded_log_probs_are_those_of_its_exploration(build):
 def test_a_module_that_is_changed_between_fragments_acts_as_changed(build, change):
     group = build(small()).env_runner_group
     group.sample(4)
-    (head,) = group.foreach_env_runner(lambda runner: runner.module[MODULE].pi)
+    (head,) = group.foreach_env_runner(lambda runner: runner.module.pi)
     if change == "hook":
         head.register_forward_hook(lambda layer, inputs, output: output + 100)
     elif change == "layer":

@@ -55,7 +55,9 @@ class TargetLearner(Learner):
         return module.parameters()
 
     def networks(self, module_id: str) -> list[RLModule]:
-        return super().networks(module_id) + [target.module for key, target in self._targets.items() if key == module_id]
+        return super().networks(module_id) + [
+            target.module for key, target in self._targets.items() if key == module_id
+        ]
 
     def remove_module(self, module_id: str) -> None:
         super().remove_module(module_id)

@@ -31,9 +31,7 @@ class Structure:
         self._views = [own.values() for own in (vars(module), *holders, *classes) if own]
         self._counted += [*holders, *classes]  # type: ignore[list-item]
         self._members = list(chain(*self._views))
-        self._tensors = [
-            tensor for part in self._parts for tensor in (*part.parameters(False), *part.buffers(False))
-        ]
+        self._tensors = [tensor for part in self._parts for tensor in (*part.parameters(False), *part.buffers(False))]
         self._summary = self._summarize()
 
     def has_changed(self) -> bool:

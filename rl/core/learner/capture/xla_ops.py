@@ -258,7 +258,18 @@ def _named(table: dict[str, Any]) -> dict[str, Callable[..., Any]]:
 
 # These keep the elements and their order. They may change the shape or the type.
 _RESHAPES = frozenset(
-    {"view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "clone", "alias", "detach", "_to_copy", "lift_fresh_copy"}
+    {
+        "view",
+        "_unsafe_view",
+        "reshape",
+        "squeeze",
+        "unsqueeze",
+        "clone",
+        "alias",
+        "detach",
+        "_to_copy",
+        "lift_fresh_copy",
+    }
 )
 
 # Their tensors are first cast to the result's type, as torch does.

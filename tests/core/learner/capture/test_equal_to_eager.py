@@ -9,8 +9,7 @@ import rl
 from rl.core.learner.capture import program
 from rl.core.learner.capture.cuda import CudaExecutor
 from rl.core.rl_module.model_config import ACTIVATIONS
-from tests.core.learner.capture.helpers import assert_close, large, learner_of, plain, train_alike
-from tests.core.learner.capture.helpers import trained_state
+from tests.core.learner.capture.helpers import assert_close, large, learner_of, plain, train_alike, trained_state
 from tests.core.rl_module.test_spaces import ACTIONS, OBSERVATIONS, AnySpaces, FewLegal
 from tests.helpers import EVERY, MODULE, OFF_POLICY, box, random_batch, same, small, two_poles
 
@@ -36,7 +35,9 @@ def test_discrete_actions(both, config_for, algo):
 
 @pytest.mark.parametrize("algo", only_by_default([algo for algo in EVERY if algo != "DQN"], "SAC"))
 def test_continuous_actions(both, config_for, algo):
-    train_alike(*both(config_for(AnySpaces, algo, env_config={"obs": box(3), "act": ACTIONS["matrix"]}, **steps_of(algo))))
+    train_alike(
+        *both(config_for(AnySpaces, algo, env_config={"obs": box(3), "act": ACTIONS["matrix"]}, **steps_of(algo)))
+    )
 
 
 @pytest.mark.parametrize("algo", only_by_default([algo for algo in EVERY if algo not in OFF_POLICY], "PPO"))

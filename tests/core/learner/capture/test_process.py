@@ -40,7 +40,9 @@ PRIVATE_NAMES = {
     "torch._decomp": ["decomposition_table"],
     "torch.utils._python_dispatch": ["_disable_current_modes", "TorchDispatchMode._should_skip_dynamo"],
     "torch": ["_C.TensorBase.data", "_fused_adam_", "_foreach_add_", "_foreach_copy_", "ops.aten.add_.Tensor._schema"],
-    "torch.nn.modules.module": [f"_global_{kind}_hooks" for kind in ("forward", "forward_pre", "backward", "backward_pre")],
+    "torch.nn.modules.module": [
+        f"_global_{kind}_hooks" for kind in ("forward", "forward_pre", "backward", "backward_pre")
+    ],
     "torch.optim.optimizer": ["_global_optimizer_pre_hooks", "_global_optimizer_post_hooks"],
     "jaxlib.xla_client": ["make_cpu_client"],
 }

@@ -152,7 +152,9 @@ def test_compile_true_names_a_hook(build):
 def test_a_method_that_is_patched_later_is_called(build, replayed, monkeypatch, on_the_class):
     algo, calls = build(plain()), []
     assert is_compiled(algo)
-    monkeypatch.setattr(rl.Learner if on_the_class else learner_of(algo), "after_optimizer_step", lambda *_: calls.append(1))
+    monkeypatch.setattr(
+        rl.Learner if on_the_class else learner_of(algo), "after_optimizer_step", lambda *_: calls.append(1)
+    )
     assert not is_compiled(algo) and len(calls) == STEPS
 
 
@@ -276,7 +278,9 @@ def test_an_attribute_that_changes_seldom_stays_compiled(build, replayed, monkey
 
 
 def test_added_modules_do_not_count_as_a_changing_attribute(build, replayed):
-    algo = build(two_poles(compile=True, learner_class=with_term(lambda self, *_: self.module["a"].pi[-1].bias.sum() * 0)))
+    algo = build(
+        two_poles(compile=True, learner_class=with_term(lambda self, *_: self.module["a"].pi[-1].bias.sum() * 0))
+    )
     for index in range(6):
         assert algo.learner_group.update({"a": random_batch(64)})["a"]["compiled"]
         algo.add_module(f"copy_{index}")
@@ -366,7 +370,10 @@ def rllibs(algo="PPO", **settings):
     config.rl_module(model_config={"fcnet_hiddens": [8]})
     config.training(num_env_runners=0, num_learners=0, train_batch_size_per_learner=64, seed=0)
     config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=64)
-    own = {"PPO": {"num_epochs": 2, "minibatch_size": 16, "lr": 3e-3}, "DQN": {"num_steps_sampled_before_learning_starts": 0}}
+    own = {
+        "PPO": {"num_epochs": 2, "minibatch_size": 16, "lr": 3e-3},
+        "DQN": {"num_steps_sampled_before_learning_starts": 0},
+    }
     return config.training(**own.get(algo, {}), **settings)
 
 
