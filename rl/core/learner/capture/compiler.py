@@ -169,12 +169,13 @@ class StepCompiler:
             columns = padding.with_mask(columns)
         tensors = tensors_of(columns)
         shapes = units.shape[1], real is None, *[(path, own.shape[1:], own.dtype) for path, own in tensors.items()]
-        if (program := plan.programs.get(shapes)) is None or not program.is_checked:
+        key = shapes, torch.get_num_threads()  # The order of a sum may depend on the threads.
+        if (program := plan.programs.get(key)) is None or not program.is_checked:
             try:
-                program = plan.programs[shapes] = program or self._compile(module_id, columns, units[0])
+                program = plan.programs[key] = program or self._compile(module_id, columns, units[0])
                 self._check(plan, program, block, columns, units[0], real is not None)
             except CannotCapture as error:
-                plan.programs.pop(shapes, None)
+                plan.programs.pop(key, None)
                 self._give_up(module_id, error)
                 return None
             finally:

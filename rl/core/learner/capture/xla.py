@@ -1,6 +1,7 @@
 """Runs a graph on the CPU: XLA compiles it as the body of a loop over minibatches."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -21,12 +22,18 @@ from rl.core.learner.capture.xla_ops import numpy_type
 
 MOST_STEPS, MOST_BYTES = 128, 2**22  # Of the minibatches of one call.
 KEPT_EXECUTABLES = 64
+# Reusing buffers keeps a step in the processor's cache, and leaves few operators ready for other threads to take.
+_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
+_THREADS = "PJRT_NPROC"
 
-_executables: dict[str, Any] = {}
+_executables: dict[tuple[str, int], Any] = {}
 
 
 class XlaExecutor:
-    """Each call copies the state in and out, so torch's tensors stay the only owners of the weights."""
+    """Each call copies the state in and out, so torch's tensors stay the only owners of the weights.
+
+    It runs on as many threads as torch has when it is made.
+    """
 
     supports = staticmethod(xla_ops.supports)
 
@@ -41,7 +48,7 @@ class XlaExecutor:
         self._targets = [_places([state[value].numpy() for value in values]) for values in loop.changed_packs]
         self._numbers = np.zeros(1 + len(graph.numbers))
         self._arguments = self._numbers, *self._packs, *[column.numpy() for column in self.columns]
-        self._call = _compiled(graph.key(), loop, self._arguments)
+        self._call = _compiled(graph, loop, self._arguments)
 
     def run(self, steps: int, numbers: Sequence[float]) -> tuple[list[Any], Any]:
         self._numbers[:] = steps, *numbers
@@ -135,14 +142,15 @@ def _places(parts: Sequence[np.ndarray]) -> list[tuple[memoryview, slice]]:
     return [(part.data, slice(end - len(part), end)) for part, end in zip(parts, accumulate(map(len, parts)))]
 
 
-def _compiled(key: str, loop: _Loop, arguments: Sequence[np.ndarray]) -> Any:
+def _compiled(graph: Graph, loop: _Loop, arguments: Sequence[np.ndarray]) -> Any:
     """Modules of the same shape share an executable. None is kept on disk."""
-    if key not in _executables:
-        sharding = jax.sharding.SingleDeviceSharding(_device())
-        with _own_settings():
+    threads = torch.get_num_threads()
+    if (key := (graph.key(), threads)) not in _executables:
+        sharding = jax.sharding.SingleDeviceSharding(device := _device(threads))
+        with _own_settings(device):
             shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding) for array in arguments]
             try:
-                _executables[key] = jax.jit(loop, keep_unused=True).lower(*shapes).compile()
+                _executables[key] = jax.jit(loop, keep_unused=True).lower(*shapes).compile(_OPTIONS)
             except (NotImplementedError, TypeError, ValueError) as error:
                 raise CannotCapture(f"XLA cannot compile it ({error})") from error
         if len(_executables) > KEPT_EXECUTABLES:
@@ -151,10 +159,10 @@ def _compiled(key: str, loop: _Loop, arguments: Sequence[np.ndarray]) -> Any:
 
 
 @contextmanager
-def _own_settings() -> Iterator[None]:
+def _own_settings(device: Any) -> Iterator[None]:
     """Whatever the user has set for their own JAX code."""
     with ExitStack() as stack:
-        stack.enter_context(jax.default_device(_device()))
+        stack.enter_context(jax.default_device(device))
         stack.enter_context(jax.enable_x64(True))
         stack.enter_context(jax.numpy_dtype_promotion("standard"))
         stack.enter_context(jax.numpy_rank_promotion("allow"))
@@ -164,6 +172,12 @@ def _own_settings() -> Iterator[None]:
 
 
 @cache
-def _device() -> Any:
+def _device(threads: int) -> Any:
     """Of a client of our own. JAX's would claim most of a GPU's memory, and warn at every fork."""
-    return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
+    users, os.environ[_THREADS] = os.environ.get(_THREADS), str(threads)  # XLA has no argument for it.
+    try:
+        return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
+    finally:
+        del os.environ[_THREADS]
+        if users is not None:
+            os.environ[_THREADS] = users

@@ -162,6 +162,15 @@ def _power(base: Any, exponent: Any) -> Any:
     return base ** (int(exponent) if isinstance(exponent, float) and exponent.is_integer() else exponent)
 
 
+def _product(a: Any, b: Any) -> Any:
+    """XLA would fold a transposition of `a`, which each weight's gradient has, into a far slower kind of product."""
+    return lax.optimization_barrier(a) @ b
+
+
+def _product_added(x: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> Any:
+    return _scaled(_product(a, b), alpha) + (beta and _scaled(x, beta))
+
+
 def _vector_norm(x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
     return jnp.linalg.vector_norm(x, axis=_axes(x, dim), keepdims=keepdim, ord=ord)
 
@@ -291,8 +300,8 @@ _IN_RESULT_TYPE = _named(
         "lerp": lambda a, b, weight: jnp.where(weight < 0.5, a + weight * (b - a), b - (1 - weight) * (b - a)),
         "clamp clamp_min": _clamp,
         "clamp_max": lambda x, max: _clamp(x, None, max),
-        "mm bmm mv dot": jnp.matmul,
-        "addmm baddbmm addmv": lambda x, a, b, beta=1, alpha=1: _scaled(a @ b, alpha) + (beta and _scaled(x, beta)),
+        "mm bmm mv dot": _product,
+        "addmm baddbmm addmv": _product_added,
         "sum": _reduction(jnp.sum),
         "mean": _reduction(jnp.mean),
         "logsumexp": _reduction(jax.nn.logsumexp),
