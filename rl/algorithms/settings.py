@@ -54,7 +54,7 @@ class CommonSettings:
     sample_timeout_s: float = setting("env_runners", 60.0, POSITIVE,
         "How long a remote runner gets for one request.")
     gym_env_vectorize_mode: str = setting("env_runners", "auto", one_of("auto", "sync", "async", "vector_entry_point"),
-        "`auto` takes an env's own vector version from 8 copies on, unless whole episodes must be watched.")
+        "How an env's copies are stepped. `auto` takes a [fast path](envs.md#fast-paths) where the env has one.")
     env_to_module_connector: Any = setting("env_runners", None, NONE | s.CALLABLES,
         "A `Connector`, a list of them, or a function that returns either.")
     explore: bool = setting("env_runners", True, FLAG,
