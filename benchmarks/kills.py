@@ -19,8 +19,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl.cli.train  # noqa: F401  Each run is a fork of this process, and need not import it again.
+from rl.checkpoint import checkpoint
 from rl.cli.main import main
-from rl.data import checkpoint
 
 SETTINGS = ["train_batch_size_per_learner=32", "minibatch_size=null", "num_epochs=1", "num_envs_per_env_runner=3"]
 NEW_RUN = ["CartPole-v1", "--seed", "0", "--checkpoint-every", "1", "--keep", "2", "--set", *SETTINGS]

@@ -23,7 +23,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from rl.compat.command import migrate
+from rl.compat.migrate.command import migrate
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = "ray.rllib.examples"
@@ -103,7 +103,12 @@ class WarmRunner:
 
 def serve() -> None:
     sys.modules["ray.rllib"] = None  # type: ignore[assignment]
-    for module in "torch._dynamo", "rl.compat.algorithms", "rl.compat.core_config", "rl.compat.trial":
+    for module in (
+        "torch._dynamo",
+        "rl.compat.algorithms.built_in",
+        "rl.compat.algorithms.core_config",
+        "rl.compat.algorithms.trial",
+    ):
         import_module(module)
     for line in sys.stdin:
         script, args, log, seconds = ast.literal_eval(line)

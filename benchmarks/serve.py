@@ -15,7 +15,7 @@ import psutil
 import torch
 
 from rl.llm.remote.http import Http
-from rl.llm.shared_folder import SharedFolder
+from rl.llm.remote.shared_folder import SharedFolder
 from rl.services.job import read_job
 from rl.weights import WeightsHandle, pack
 

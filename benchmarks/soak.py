@@ -17,9 +17,9 @@ from statistics import median
 import psutil
 
 import rl
-from rl.algorithms.checkpoint_series import CheckpointSeries
 from rl.arena import PolicyPlayer, play_match
 from rl.cli.presets import default_config
+from rl.run.checkpoint_series import CheckpointSeries
 
 GAME, WINDOWS, GAMES, LOOKS = "connect_four", 6, 400, 6
 

@@ -12,7 +12,7 @@ _MODULES = {
     "rl.algorithms": ["Algorithm", "AlgorithmConfig"],
     "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
     "rl.algorithms.bc": ["BC", "BCConfig", "BCLearner"],
-    "rl.algorithms.checkpoint_series": ["CheckpointSeries"],
+    "rl.run.checkpoint_series": ["CheckpointSeries"],
     "rl.algorithms.dqn": ["DQN", "DQNConfig", "DQNLearner", "DQNModule"],
     "rl.algorithms.grpo": ["GRPO", "GRPOConfig", "GRPOLearner"],
     "rl.algorithms.impala": ["IMPALA", "IMPALAConfig", "IMPALALearner"],

@@ -12,7 +12,7 @@ from rl.algorithms.bc import BCLearner as BCLearner
 from rl.data.batch import Batch as Batch
 from rl.callbacks import Callbacks as Callbacks
 from rl.core.rl_module.distributions import Categorical as Categorical
-from rl.algorithms.checkpoint_series import CheckpointSeries as CheckpointSeries
+from rl.run.checkpoint_series import CheckpointSeries as CheckpointSeries
 from rl.data.columns import Columns as Columns
 from rl.connectors import Connector as Connector
 from rl.connectors import ConnectorStep as ConnectorStep

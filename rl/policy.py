@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
 from rl.core.rl_module.actor import Actor
 from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
-from rl.data.checkpoint import Checkpoint, NeedsTrust
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 from rl.errors import require_module

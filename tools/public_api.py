@@ -16,9 +16,9 @@ from rl.algorithms.registry import ALGORITHMS
 from rl.cli.main import make_parser
 from rl.compat import names as compat
 from rl.compat.refusals import REFUSED
+from rl.llm.remote.settings import ServerSettings
 from rl.llm.server.inference import Inference
 from rl.llm.server.task_routes import TaskRoutes
-from rl.llm.service_settings import ServerSettings
 from rl.services.job import SECTIONS
 
 ROOT = Path(__file__).parent.parent

@@ -1,24 +1,36 @@
 """An algorithm: env runners, a learner group, and the step that joins them."""
 
+import os
 import time
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
-from rl.algorithms import assembly
+from torch import Tensor
+
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.checkpointing import Checkpointing
-from rl.algorithms.league import League
-from rl.algorithms.module_control import ModuleControl
-from rl.algorithms.modules import module_specs
-from rl.algorithms.roster import Roster
 from rl.callbacks import Hooks
+from rl.checkpoint.checkpoint import Checkpoint
+from rl.core.rl_module import RLModule, RLModuleSpec
+from rl.data.columns import DEFAULT_MODULE_ID
+from rl.env.episode import MappingFn
 from rl.env_runners.env_runner import EnvRunner
+from rl.env_runners.source import ExperienceSource
+from rl.errors import require_module
 from rl.metrics import MetricsLogger, flatten, nest
 from rl.ops.seeding import derive_seed, seed_globals
+from rl.policy import module_weights
 from rl.runtime import Runtime, runtime_for
+from rl.training import assembly, saving
+from rl.training.blueprints import blueprint_for, check_spec, module_specs
+from rl.training.evaluation import Evaluator
+from rl.training.league import League
+from rl.training.module_registry import KEEP, ModuleRegistry
+from rl.training.saving import Path
+from rl.training.validation import check_module_overrides
 
 
-class Algorithm(ModuleControl, Checkpointing):
+class Algorithm:
     """Subclass it and define `training_step`. Use it in a `with` block, or call `stop()`."""
 
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
@@ -63,7 +75,7 @@ class Algorithm(ModuleControl, Checkpointing):
         started, steps_before = time.perf_counter(), runners.env_steps_lifetime
         evaluates = bool(config.evaluation_interval) and (self.iteration + 1) % config.evaluation_interval == 0
         if evaluates and config.evaluation_parallel_to_training:
-            self._start_evaluation()
+            self._evaluator.start()
         while True:
             steps = runners.env_steps_lifetime
             self.training_step()
@@ -73,7 +85,7 @@ class Algorithm(ModuleControl, Checkpointing):
             if (enough_steps or runners.env_steps_lifetime == steps) and enough_time:
                 break
         self.iteration += 1
-        self._roster.refresh_copies()
+        self._modules.refresh_copies()
         result: dict[str, Any] = {"league": self.league.update(runners.new_episodes)} if self.league else {}
         result |= {"env_runners": runners.reduce_metrics(), "learners": self.learner_group.reduce_metrics()}
         result |= self.end_iteration(evaluates)
@@ -89,10 +101,150 @@ class Algorithm(ModuleControl, Checkpointing):
         self._fire("on_train_result", result=result)
         return result
 
+    def evaluate(self) -> dict[str, Any]:
+        """Play exactly `evaluation_duration` episodes with the current weights, on envs of their own."""
+        self._require_running()
+        self._evaluator.start()
+        return self._evaluator.finish()
+
+    def end_iteration(self, evaluates: bool) -> dict[str, Any]:
+        """More keys for this iteration's result: by default the evaluation, if one is due."""
+        if not evaluates:
+            return {}
+        is_under_way = self.config.evaluation_parallel_to_training
+        return {"evaluation": self._evaluator.finish() if is_under_way else self.evaluate()}
+
+    @property
+    def eval_env_runner_group(self) -> ExperienceSource | None:
+        """The runners that evaluate. They are made when they are first needed."""
+        return self._evaluator.group
+
     @property
     def env_runner(self) -> EnvRunner | None:
         """The in-process runner, if sampling is in process."""
         return None if self.config.num_env_runners else self.env_runner_group.foreach_env_runner(lambda r: r)[0]
+
+    def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> RLModule:
+        """A copy of the module, whose weights follow training. To change weights, use `set_weights`."""
+        return self._modules.copy_of(module_id)
+
+    def add_module(
+        self,
+        module_id: str,
+        module_spec: RLModuleSpec | None = None,
+        *,
+        weights: Mapping[str, Any] | None = None,
+        config_overrides: Mapping[str, Any] | None = None,
+        new_agent_to_module_mapping_fn: MappingFn | None = None,
+        new_should_module_be_updated: Any = KEEP,
+    ) -> None:
+        """Add a module everywhere, with `weights` or fresh ones. Episodes under way keep their modules."""
+        spec, overrides = module_spec or RLModuleSpec(), dict(config_overrides or {})
+        check_spec(module_id, spec)
+        check_module_overrides(self.config, module_id, overrides)
+        config = self.config.copy().multi_agent(algorithm_config_overrides_per_module={module_id: overrides})
+        mapping_fn = new_agent_to_module_mapping_fn or self._modules.mapping_fn
+        blueprint = blueprint_for(config, module_id, spec, self.env_description, mapping_fn)
+        self._modules.add(
+            module_id,
+            blueprint,
+            overrides,
+            weights,
+            new_agent_to_module_mapping_fn,
+            new_should_module_be_updated,
+        )
+
+    def remove_module(
+        self,
+        module_id: str,
+        *,
+        new_agent_to_module_mapping_fn: MappingFn | None = None,
+        new_should_module_be_updated: Any = KEEP,
+    ) -> None:
+        """Remove a module everywhere. It finishes the episodes that it is playing."""
+        self._modules.remove(module_id, new_agent_to_module_mapping_fn, new_should_module_be_updated)
+
+    def set_policy_mapping_fn(self, mapping_fn: MappingFn) -> None:
+        """Use another mapping for the episodes that start from now on."""
+        self._modules.remap(mapping_fn)
+
+    def get_weights(self, module_ids: Collection[str] | None = None) -> dict[str, dict[str, Tensor]]:
+        """A copy of the weights, by module id."""
+        return self.learner_group.get_weights(module_ids)
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
+        """Load weights, by module id, into the learners and the runners."""
+        self.learner_group.set_weights(weights)
+        self._modules.broadcast()
+
+    def load_module(
+        self, path: str | os.PathLike[str], module_id: str | None = None, *, into: str | None = None
+    ) -> None:
+        """Take one module's weights and connector statistics from any algorithm's checkpoint, and nothing else.
+
+        They go `into` that module of this algorithm: by default its only one, or the one with the same id.
+        """
+        module_id, weights = module_weights(Checkpoint(path), module_id)
+        own = list(self.learner_group.blueprints)
+        into = into or (own[0] if len(own) == 1 else module_id)
+        require_module("into", into, own)
+        self.set_weights({into: weights})
+
+    def get_state(self) -> dict[str, Any]:
+        """All that training has changed, as tensors and JSON values."""
+        return {
+            "iteration": self.iteration,
+            "time_total_s": self.time_total_s,
+            "metrics": self.metrics.get_state(),
+            "env_runner_group": self.env_runner_group.get_state(),
+            "eval_env_runner_group": self._evaluator.get_state(self.env_runner_group),
+            "callbacks": self._hooks.get_state(),
+            "global_generators": saving.global_generators(self.config.seed),
+            "learner_group": self.learner_group.get_state(),
+            "league": self.league.get_state() if self.league else None,
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Take over a state with the same modules. The hyper-parameters stay this config's."""
+        self.learner_group.set_state(state["learner_group"])
+        self._modules.broadcast()
+        self.iteration, self.time_total_s = state["iteration"], state["time_total_s"]
+        self.metrics.set_state(state["metrics"])
+        if self.league and state["league"]:  # First, so that the episodes under way get its mapping.
+            self.league.set_state(state["league"])
+        self.env_runner_group.set_state(state["env_runner_group"])
+        self._evaluator.set_state(state["eval_env_runner_group"])
+        self._hooks.set_state(state["callbacks"])
+        saving.set_global_generators(self.config.seed, state["global_generators"])
+
+    def save_to_path(self, path: Path) -> str:
+        """Write a checkpoint into a new folder or over an earlier one, and return its absolute path."""
+        return saving.save(path, self.config, self._modules, self.get_state())
+
+    def restore_from_path(self, path: Path, *, trust: bool = False) -> None:
+        """Load a checkpoint, or a run's latest. It runs no code from it, unless `trust` allows that."""
+        self._restore(saving.open_algorithm(path, trust))
+
+    def save(self, checkpoint_dir: Path) -> str:
+        """The same as `save_to_path`."""
+        return self.save_to_path(checkpoint_dir)
+
+    def restore(self, checkpoint_path: Path, *, trust: bool = False) -> None:
+        """The same as `restore_from_path`."""
+        self.restore_from_path(checkpoint_path, trust=trust)
+
+    @classmethod
+    def from_checkpoint(cls, path: Path, *, trust: bool = False, **overrides: Any) -> Self:
+        """Build the saved algorithm and restore it. `overrides` are settings, such as `num_env_runners=0`.
+
+        If its config holds classes or functions of yours, pass those among the overrides, or `trust=True`.
+        """
+        saved = saving.open_algorithm(path, trust)
+        with ExitStack() as on_failure:
+            algorithm: Any = on_failure.enter_context(saving.saved_config(saved, overrides).build())
+            algorithm._restore(saved)
+            on_failure.pop_all()
+        return algorithm
 
     def stop(self) -> None:
         """Close every env, end the workers, and shut down a Ray that we started."""
@@ -116,11 +268,22 @@ class Algorithm(ModuleControl, Checkpointing):
         self.learner_group = assembly.make_learner_group(config, self._runtime, blueprints)
         self._exits.callback(self.learner_group.stop)
         self.learner_group.clock = lambda: runners.env_steps_lifetime
-        self._roster = Roster(self.learner_group, assembly.learner_settings(config), mapping_fn)
-        self._roster.enrol(runners)
-        self.league = League(self._roster, config, env) if config.use_league else None
+        self._modules = ModuleRegistry(self.learner_group, assembly.learner_settings(config), mapping_fn)
+        self._modules.add_runner_group(runners)
+        self.league = League(self._modules, config, env) if config.use_league else None
+        self._evaluator = Evaluator(self.config, self._modules, self._make_evaluation_runners, self._fire)
         if config.evaluation_interval or config.evaluation_num_env_runners:
-            self._evaluation_runners()
+            self._evaluator.runners()
+
+    def _make_evaluation_runners(self) -> Any:
+        group = self.make_env_runner_group(self._runtime, in_evaluation=True)
+        self._exits.callback(group.stop)
+        return group
+
+    def _restore(self, saved: Checkpoint) -> None:
+        self._require_running()
+        saving.restore(saved, self.config, self._modules, self.set_state)
+        self._hooks.fire("on_checkpoint_loaded", algorithm=self)
 
     def _add_own_metrics(self, result: dict[str, Any]) -> None:
         if own := self.metrics.reduce():

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from rl.algorithms.registry import algorithm_class
 from rl.algorithms.setting import Setting
-from rl.algorithms.settings import CommonSettings
 from rl.callbacks import HOOKS
+from rl.config.sections import CommonSettings
 from rl.core.rl_module.default_module import DefaultRLModule
 from rl.core.rl_module.model_config import DefaultModelConfig
 from rl.core.rl_module.rl_module import RLModule
@@ -146,7 +146,7 @@ class AlgorithmConfig(CommonSettings):
 
     def build_learner_group(self, *, env: Any = None, spaces: Mapping[str, Any] | None = None) -> "LearnerGroup":
         """A `LearnerGroup` alone. Spaces come from `spaces={id: (observation, action)}`, an env, or the config's."""
-        from rl.algorithms.assembly import standalone_learner_group
+        from rl.training.assembly import standalone_learner_group
 
         return standalone_learner_group(self.copy(), env, spaces)
 
@@ -156,13 +156,13 @@ class AlgorithmConfig(CommonSettings):
 
     def remote_workers(self) -> list[Resources]:
         """What each of the workers that this config runs on Ray needs."""
-        from rl.algorithms.assembly import remote_workers
+        from rl.training.assembly import remote_workers
 
         return remote_workers(self)
 
     def validate(self) -> None:
         """Refuse values that are wrong, alone or together."""
-        from rl.algorithms.validation import validate
+        from rl.training.validation import validate
 
         validate(self)
 

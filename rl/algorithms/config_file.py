@@ -1,4 +1,4 @@
-"""Between a config file's sections and an `AlgorithmConfig`. `rl.data.documents` reads the file."""
+"""Between a config file's sections and an `AlgorithmConfig`. `rl.config.documents` reads the file."""
 
 import dataclasses
 import functools
@@ -15,12 +15,12 @@ from torch.optim import lr_scheduler
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.registry import ALGORITHMS, algorithm_class
 from rl.algorithms.setting import Setting
-from rl.algorithms.stopping import checked_limits
 from rl.callbacks import HOOKS
+from rl.checkpoint import names
+from rl.checkpoint.encoding import space_arguments
 from rl.connectors import Connector
-from rl.data import names
-from rl.data.encoding import space_arguments
 from rl.errors import suggest
+from rl.run.limits import checked_limits
 
 # `{_use: "module:name", **arguments}` is that class or function, with the arguments bound.
 USE = "_use"

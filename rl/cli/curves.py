@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rl.cli.run_folder import RESOLVED
-from rl.data.documents import read_document
-from rl.data.results import RESULTS, figure, read_results
+from rl.config.documents import read_document
 from rl.metrics import flatten
+from rl.run.folder import RESOLVED
+from rl.run.results import RESULTS, figure, read_results
 
 TUNE_RESULTS = "result.json"
 _NOT_COMPARED = ("seed", "stop", "checkpoints", "import_from", "save_path")

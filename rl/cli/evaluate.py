@@ -10,14 +10,14 @@ from typing import Any
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.assembly import evaluation_config
-from rl.algorithms.saving import open_algorithm, saved_config
 from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, play_match
 from rl.cli.saved_env import evaluation_env, is_game
 from rl.errors import suggest
 from rl.ops.seeding import derive_seed
 from rl.policy import Policy, load_policy, policy_in, refuse_language_model
 from rl.runtime.threads import threads_for
+from rl.training.assembly import evaluation_config
+from rl.training.saving import open_algorithm, saved_config
 
 DEFAULT_EPISODES = 100
 

@@ -9,7 +9,7 @@ from importlib import import_module
 
 from rl import __version__
 from rl.cli.llm import arguments as llm
-from rl.compat import arguments as compat
+from rl.compat.migrate import arguments as compat
 from rl.extras import MissingExtra, require_extra
 
 USAGE_ERROR, INTERRUPTED = 2, 130

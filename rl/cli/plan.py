@@ -9,14 +9,14 @@ from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.config_file import from_document, other_reading, to_document
 from rl.algorithms.setting import NONE, POSITIVE, TEXT, whole
-from rl.algorithms.stopping import checked_limits
 from rl.cli.presets import default_config
-from rl.cli.run_folder import RESOLVED
 from rl.cli.tuned import preset_config
-from rl.data.documents import is_config_file, read_document, with_overrides
-from rl.data.results import ELO, LIMITS, LOG_PROB, RETURN
+from rl.config.documents import is_config_file, read_document, with_overrides
 from rl.env.registry import resolve
 from rl.errors import suggest
+from rl.run.folder import RESOLVED
+from rl.run.limits import checked_limits
+from rl.run.results import ELO, LIMITS, LOG_PROB, RETURN
 
 SAVING = {"every": NONE | whole(1), "every_seconds": NONE | POSITIVE, "keep": NONE | whole(1), "best_by": TEXT}
 

@@ -10,13 +10,13 @@ from typing import Any
 import gymnasium as gym
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.saving import open_algorithm, saved_config
 from rl.arena import play_against, play_episode
 from rl.cli.saved_env import evaluation_env
 from rl.env.open_spiel import OpenSpielEnv
 from rl.extras import missing_extra, require_extra
 from rl.ops.seeding import derive_seed
 from rl.policy import Policy, policy_in
+from rl.training.saving import open_algorithm, saved_config
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rl.cli.curves import Group, band, read_groups
-from rl.data.results import ELO, LIMITS, LOG_PROB, RETURN, result_key
+from rl.run.results import ELO, LIMITS, LOG_PROB, RETURN, result_key
 
 # What is drawn by default: the first of these that the runs have.
 FIGURES = {

@@ -3,9 +3,9 @@
 from typing import Any
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.assembly import evaluation_config
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.registry import EnvContext, make_env
+from rl.training.assembly import evaluation_config
 
 
 def evaluation_env(config: AlgorithmConfig, **options: Any) -> Any:

@@ -13,16 +13,16 @@ from threading import Event
 from typing import Any
 
 from rl.algorithms.algorithm import Algorithm
-from rl.algorithms.checkpoint_series import CheckpointSeries
-from rl.algorithms.run_log import RunLog
-from rl.algorithms.stopping import reached
+from rl.checkpoint import checkpoint, durable
 from rl.cli.plan import Plan, make_plan, own_threshold
 from rl.cli.progress import digits, headline, progress
-from rl.cli.run_folder import CHECKPOINTS, RESOLVED, choose_folder
-from rl.data import checkpoint, durable
-from rl.data.documents import to_yaml
-from rl.data.results import LIMITS, RESULTS, RETURN
+from rl.config.documents import to_yaml
 from rl.env.registry import env_name
+from rl.run.checkpoint_series import CheckpointSeries
+from rl.run.folder import CHECKPOINTS, RESOLVED, choose_folder
+from rl.run.limits import reached
+from rl.run.log import RunLog
+from rl.run.results import LIMITS, RESULTS, RETURN
 from rl.services.signals import on_stop_signals
 
 NOT_REACHED = 1

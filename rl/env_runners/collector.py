@@ -7,7 +7,7 @@ import numpy as np
 
 from rl.data.batch import Batch
 from rl.env.episode import EpisodeSummary, MappingFn
-from rl.env_runners.lane import Lane
+from rl.env_runners.module_sampler import ModuleSampler
 from rl.errors import require_module
 
 # Called with a hook's name, the episode and the env's index.
@@ -15,12 +15,12 @@ EpisodeHook = Callable[[str, Any, int], None]
 
 
 class Collector:
-    """Steps a runner's envs and feeds its lanes. An env whose episode ends starts another if `may_start`."""
+    """Steps a runner's envs and feeds its samplers. An env whose episode ends starts another if `may_start`."""
 
     def __init__(self, rng: np.random.Generator, hook: EpisodeHook | None, record_infos: bool) -> None:
         self.rng, self._hook, self._record_infos = rng, hook, record_infos
         # Replaced, never changed: an episode keeps the ones that it started with.
-        self.lanes: dict[str, Lane] = {}
+        self.samplers: dict[str, ModuleSampler] = {}
         self.mapping_fn: MappingFn
         self.may_start: Callable[[int], bool] = lambda env_index: True
         self.playing = 0
@@ -35,7 +35,7 @@ class Collector:
         """Step each playing env once, and return how many env steps that was."""
         raise NotImplementedError
 
-    def cut(self, limit: int | None) -> dict[Lane, Batch]:
+    def cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:
         """The rows that are complete. `limit` env steps are kept to exactly, where a step is a row."""
         raise NotImplementedError
 
@@ -43,26 +43,26 @@ class Collector:
         """Reset each env with its seed. The next `start` begins with what those resets gave."""
         raise NotImplementedError
 
-    def remap(self, lanes: dict[str, Lane], mapping_fn: MappingFn) -> None:
+    def remap(self, samplers: dict[str, ModuleSampler], mapping_fn: MappingFn) -> None:
         """For the episodes that start from now on."""
-        self.lanes, self.mapping_fn = lanes, mapping_fn
+        self.samplers, self.mapping_fn = samplers, mapping_fn
 
-    def lanes_in_play(self) -> list[Lane]:
+    def samplers_in_play(self) -> list[ModuleSampler]:
         """Those that episodes under way need, whether or not their modules have been removed since."""
         return []
 
-    def get_state(self, lanes: list[Lane]) -> dict[str, Any]:
-        """Right after a `cut`. It shares what it holds, and names a lane by its place in `lanes`."""
+    def get_state(self, samplers: list[ModuleSampler]) -> dict[str, Any]:
+        """Right after a `cut`. It shares what it holds, and names a sampler by its place in `samplers`."""
         return {"random": self.rng.bit_generator.state, "playing": self.playing}
 
-    def set_state(self, state: Mapping[str, Any], lanes: list[Lane]) -> None:
+    def set_state(self, state: Mapping[str, Any], samplers: list[ModuleSampler]) -> None:
         self.rng.bit_generator.state, self.playing, self.finished = state["random"], state["playing"], []
 
     def _new_episode_id(self) -> int:
         return self.rng.bit_generator.random_raw() >> 4
 
 
-def lane_of(lanes: dict[str, Lane], module_id: str) -> Lane:
-    if module_id not in lanes:
-        require_module("policy_mapping_fn", module_id, lanes)
-    return lanes[module_id]
+def sampler_of(samplers: dict[str, ModuleSampler], module_id: str) -> ModuleSampler:
+    if module_id not in samplers:
+        require_module("policy_mapping_fn", module_id, samplers)
+    return samplers[module_id]

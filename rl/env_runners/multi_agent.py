@@ -1,4 +1,4 @@
-"""Collecting from multi-agent envs: one seat per env and agent, and one forward pass per module and step."""
+"""Collecting from multi-agent envs: one forward pass per module and step."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,45 +16,45 @@ from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
 from rl.env.spaces import stacker
 from rl.env.vector import check_reset
-from rl.env_runners.collector import Collector, EpisodeHook, lane_of
-from rl.env_runners.lane import Lane
+from rl.env_runners.collector import Collector, EpisodeHook, sampler_of
+from rl.env_runners.module_sampler import ModuleSampler
 from rl.errors import BadEnvData
 
 NO_INFO: dict[str, Any] = {}
 
 
-class Table:
+class SubEnv:
     """An env and its running episode."""
 
     def __init__(self, index: int, env: MultiAgentEnv) -> None:
         self.index, self.env = index, env
         self.episode: MultiAgentEpisode
-        self.lanes: dict[str, Lane] = {}
-        self.seats: dict[Any, Seat] = {}
+        self.samplers: dict[str, ModuleSampler] = {}
+        self.agents: dict[Any, Agent] = {}
         self.actions: PerAgent = {}
         self.joint: JointState | None = None
         self.state: Any = None
 
-    def use(self, lanes: dict[str, Lane]) -> None:
-        self.lanes = lanes
-        if any(lane.actor.blueprint.state_space is not None for lane in lanes.values()):
+    def use(self, samplers: dict[str, ModuleSampler]) -> None:
+        self.samplers = samplers
+        if any(sampler.actor.blueprint.state_space is not None for sampler in samplers.values()):
             self.joint = JointState(self.env)
 
-    def lanes_in_play(self) -> list[Lane]:
+    def samplers_in_play(self) -> list[ModuleSampler]:
         module_ids = [*self.episode.modules.values(), *self.episode.promised.values()]
-        return [self.lanes[module_id] for module_id in module_ids if module_id in self.lanes]
+        return [self.samplers[module_id] for module_id in module_ids if module_id in self.samplers]
 
 
-class Seat:
+class Agent:
     """An agent in an episode. Its last row gathers `reward` until its next turn or its end."""
 
-    __slots__ = ("agent", "info", "lane", "memory", "obs", "reward", "stream", "table")
+    __slots__ = ("agent_id", "info", "memory", "obs", "reward", "sampler", "stream", "sub_env")
 
-    def __init__(self, table: Table, agent: Any, stream: int | None = None) -> None:
-        self.table, self.agent = table, agent
-        self.lane = lane_of(table.lanes, table.episode.module_for(agent))
-        self.stream = self.lane.recorder.open(table.episode.id_, agent) if stream is None else stream
-        self.memory = self.lane.actor.initial_memory(1) if self.lane.actor.has_memory else {}
+    def __init__(self, sub_env: SubEnv, agent_id: Any, stream: int | None = None) -> None:
+        self.sub_env, self.agent_id = sub_env, agent_id
+        self.sampler = sampler_of(sub_env.samplers, sub_env.episode.module_for(agent_id))
+        self.stream = self.sampler.recorder.open(sub_env.episode.id_, agent_id) if stream is None else stream
+        self.memory = self.sampler.actor.initial_memory(1) if self.sampler.actor.has_memory else {}
         self.reward = 0.0
         self.obs: Any = None
         self.info = NO_INFO
@@ -71,150 +71,155 @@ class MultiAgentCollector(Collector):
         worker_index: int,
     ) -> None:
         super().__init__(rng, hook, record_infos)
-        self._tables = [Table(index, env) for index, env in enumerate(envs)]
-        self._ready: dict[Lane, Any] = {}  # The seats that act next, with their streams, inputs and memory.
+        self._sub_envs = [SubEnv(index, env) for index, env in enumerate(envs)]
+        self._ready: dict[ModuleSampler, Any] = {}  # The agents that act next, with their streams, inputs and memory.
         self.reseed(seeds)
         self.first_infos = list(self.first_resets[0][1].values())
         self.first_agents = list(self.first_resets[0][0])
         self._started = worker_index << 32
 
     def reseed(self, seeds: Sequence[int]) -> None:
-        self.first_resets = {t.index: check_reset(t.env.reset(seed=seed)) for t, seed in zip(self._tables, seeds)}
+        self.first_resets = {t.index: check_reset(t.env.reset(seed=seed)) for t, seed in zip(self._sub_envs, seeds)}
 
-    def remap(self, lanes: dict[str, Lane], mapping_fn: MappingFn) -> None:
+    def remap(self, samplers: dict[str, ModuleSampler], mapping_fn: MappingFn) -> None:
         if self.playing and mapping_fn != self.mapping_fn:
-            for table in self._playing:
-                table.episode.promise_modules(MultiAgentEnv.agent_ids(table.env))
-        super().remap(lanes, mapping_fn)
+            for sub_env in self._playing:
+                sub_env.episode.promise_modules(MultiAgentEnv.agent_ids(sub_env.env))
+        super().remap(samplers, mapping_fn)
 
     def start(self) -> None:
-        self._due: dict[Lane, list[Seat]] = defaultdict(list)
-        self._paid: dict[Lane, list[Any]] = defaultdict(list)  # Streams and their rewards, in turns.
-        self._used: dict[Lane, None] = {}
-        self._playing = [table for table in self._tables if self.may_start(table.index)]
+        self._due: dict[ModuleSampler, list[Agent]] = defaultdict(list)
+        self._paid: dict[ModuleSampler, list[Any]] = defaultdict(list)  # Streams and their rewards, in turns.
+        self._used: dict[ModuleSampler, None] = {}
+        self._playing = [sub_env for sub_env in self._sub_envs if self.may_start(sub_env.index)]
         self.playing = len(self._playing)
-        for table in self._playing:
-            self._begin(table)
+        for sub_env in self._playing:
+            self._begin(sub_env)
         self._observe_due()
 
     def step(self) -> int:
-        for lane, (seats, streams, inputs, memory) in self._ready.items():
-            t = [seat.table.episode.env_t for seat in seats]
-            infos = [seat.info for seat in seats] if self._record_infos else None
-            actions = lane.act(streams, inputs, memory, t, infos)
-            for seat, action in zip(seats, tree.unstack(actions)):
-                seat.table.actions[seat.agent] = action
-                seat.reward = 0.0
+        for sampler, (agents, streams, inputs, memory) in self._ready.items():
+            t = [agent.sub_env.episode.env_t for agent in agents]
+            infos = [agent.info for agent in agents] if self._record_infos else None
+            actions = sampler.act(streams, inputs, memory, t, infos)
+            for agent, action in zip(agents, tree.unstack(actions)):
+                agent.sub_env.actions[agent.agent_id] = action
+                agent.reward = 0.0
             if memory:
-                for row, seat in enumerate(seats):
-                    seat.memory = tree.take(memory, slice(row, row + 1))
+                for row, agent in enumerate(agents):
+                    agent.memory = tree.take(memory, slice(row, row + 1))
         steps = self.playing
-        self._playing = [table for table in self._playing if self._step_env(table)]
+        self._playing = [sub_env for sub_env in self._playing if self._step_env(sub_env)]
         self.playing = len(self._playing)
         self._observe_due()
         return steps
 
-    def cut(self, limit: int | None) -> dict[Lane, Batch]:
-        for lane, paid in self._paid.items():
-            lane.recorder.add_rewards(np.array(paid[::2]), np.array(paid[1::2], np.float64))
+    def cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:
+        for sampler, paid in self._paid.items():
+            sampler.recorder.add_rewards(np.array(paid[::2]), np.array(paid[1::2], np.float64))
         self._paid.clear()
         batches = {
-            lane: lane.recorder.cut(self._ready[lane][1:3] if lane in self._ready else None) for lane in self._used
+            sampler: sampler.recorder.cut(self._ready[sampler][1:3] if sampler in self._ready else None)
+            for sampler in self._used
         }
-        self._used = {seat.lane: None for table in self._playing for seat in table.seats.values()}
-        return {lane: batch for lane, batch in batches.items() if batch}
+        self._used = {agent.sampler: None for sub_env in self._playing for agent in sub_env.agents.values()}
+        return {sampler: batch for sampler, batch in batches.items() if batch}
 
-    def lanes_in_play(self) -> list[Lane]:
-        return [lane for table in self._playing for lane in table.lanes_in_play()] if self.playing else []
+    def samplers_in_play(self) -> list[ModuleSampler]:
+        return [sampler for sub_env in self._playing for sampler in sub_env.samplers_in_play()] if self.playing else []
 
-    def get_state(self, lanes: list[Lane]) -> dict[str, Any]:
-        def of_table(table: Table) -> dict[str, Any]:
+    def get_state(self, samplers: list[ModuleSampler]) -> dict[str, Any]:
+        def of_sub_env(sub_env: SubEnv) -> dict[str, Any]:
             return {
-                "episode": table.episode.get_state(),
-                "lanes": list(map(lanes.index, table.lanes_in_play())),
-                "joint_state": table.state,
+                "episode": sub_env.episode.get_state(),
+                "lanes": list(map(samplers.index, sub_env.samplers_in_play())),
+                "joint_state": sub_env.state,
                 "seats": {
-                    agent: (seat.stream, seat.memory, seat.reward, seat.info if self._record_infos else NO_INFO)
-                    for agent, seat in table.seats.items()
+                    agent_id: (agent.stream, agent.memory, agent.reward, agent.info if self._record_infos else NO_INFO)
+                    for agent_id, agent in sub_env.agents.items()
                 },
             }
 
-        state = {**super().get_state(lanes), "first_resets": self.first_resets, "started": self._started}
+        state = {**super().get_state(samplers), "first_resets": self.first_resets, "started": self._started}
         if self.playing:
-            state["tables"] = {table.index: of_table(table) for table in self._playing}
+            state["tables"] = {sub_env.index: of_sub_env(sub_env) for sub_env in self._playing}
             state["ready"] = {
-                lanes.index(lane): ([(seat.table.index, seat.agent) for seat in seats], *rest)
-                for lane, (seats, *rest) in self._ready.items()
+                samplers.index(sampler): ([(agent.sub_env.index, agent.agent_id) for agent in agents], *rest)
+                for sampler, (agents, *rest) in self._ready.items()
             }
         return state
 
-    def set_state(self, state: Mapping[str, Any], lanes: list[Lane]) -> None:
-        super().set_state(state, lanes)
+    def set_state(self, state: Mapping[str, Any], samplers: list[ModuleSampler]) -> None:
+        super().set_state(state, samplers)
         self.first_resets, self._started = state["first_resets"], state["started"]
         self._due, self._paid, self._playing = defaultdict(list), defaultdict(list), []
         for index, saved in state.get("tables", {}).items():
-            table = self._tables[index]
-            table.use(self.lanes | {lanes[place].module_id: lanes[place] for place in saved["lanes"]})
-            table.episode = MultiAgentEpisode.from_state(saved["episode"], self.mapping_fn)
-            table.state, table.seats, table.actions = saved["joint_state"], {}, {}
-            for agent, (stream, *rest) in saved["seats"].items():
-                seat = table.seats[agent] = Seat(table, agent, stream)
-                seat.memory, seat.reward, seat.info = rest
-            self._playing.append(table)
-        self._used = {seat.lane: None for table in self._playing for seat in table.seats.values()}
+            sub_env = self._sub_envs[index]
+            sub_env.use(self.samplers | {samplers[place].module_id: samplers[place] for place in saved["lanes"]})
+            sub_env.episode = MultiAgentEpisode.from_state(saved["episode"], self.mapping_fn)
+            sub_env.state, sub_env.agents, sub_env.actions = saved["joint_state"], {}, {}
+            for agent_id, (stream, *rest) in saved["seats"].items():
+                agent = sub_env.agents[agent_id] = Agent(sub_env, agent_id, stream)
+                agent.memory, agent.reward, agent.info = rest
+            self._playing.append(sub_env)
+        self._used = {agent.sampler: None for sub_env in self._playing for agent in sub_env.agents.values()}
         self._ready = {
-            lanes[place]: ([self._tables[index].seats[agent] for index, agent in seats], *rest)
-            for place, (seats, *rest) in state.get("ready", {}).items()
+            samplers[place]: ([self._sub_envs[index].agents[agent_id] for index, agent_id in agents], *rest)
+            for place, (agents, *rest) in state.get("ready", {}).items()
         }
 
-    def _begin(self, table: Table) -> None:
-        episode = table.episode = MultiAgentEpisode(self._new_episode_id(), self.mapping_fn, self._started)
+    def _begin(self, sub_env: SubEnv) -> None:
+        episode = sub_env.episode = MultiAgentEpisode(self._new_episode_id(), self.mapping_fn, self._started)
         self._started += 1
-        if table.lanes is not self.lanes:
-            table.use(self.lanes)
-        table.seats, table.actions = {}, {}
+        if sub_env.samplers is not self.samplers:
+            sub_env.use(self.samplers)
+        sub_env.agents, sub_env.actions = {}, {}
         if self._hook:
-            self._hook("on_episode_created", episode, table.index)
-        obs, infos = self.first_resets.pop(table.index, None) or table.env.reset()
-        if table.joint:
-            table.state = table.joint.update(None, obs)
-        for agent, seen in obs.items():
-            self._give_turn(table, agent, seen, infos.get(agent, NO_INFO))
+            self._hook("on_episode_created", episode, sub_env.index)
+        obs, infos = self.first_resets.pop(sub_env.index, None) or sub_env.env.reset()
+        if sub_env.joint:
+            sub_env.state = sub_env.joint.update(None, obs)
+        for agent_id, seen in obs.items():
+            self._give_turn(sub_env, agent_id, seen, infos.get(agent_id, NO_INFO))
         if self._hook:
             episode.extend({}, obs, {}, {}, infos)
-            self._hook("on_episode_start", episode, table.index)
+            self._hook("on_episode_start", episode, sub_env.index)
 
-    def _step_env(self, table: Table) -> bool:
+    def _step_env(self, sub_env: SubEnv) -> bool:
         """Step one env, and return whether it plays on."""
-        actions, table.actions = table.actions, {}
-        return self._record(table, actions, table.env.step(dict(actions) if self._hook else actions))
+        actions, sub_env.actions = sub_env.actions, {}
+        return self._record(sub_env, actions, sub_env.env.step(dict(actions) if self._hook else actions))
 
-    def _record(self, table: Table, actions: PerAgent, outcome: Sequence[PerAgent]) -> bool:
+    def _record(self, sub_env: SubEnv, actions: PerAgent, outcome: Sequence[PerAgent]) -> bool:
         """Take in what an env's step returned, and return whether the env plays on."""
-        episode, seats = table.episode, table.seats
+        episode, agents = sub_env.episode, sub_env.agents
         obs, rewards, terminateds, truncateds, infos = outcome
         episode.env_t += 1
-        if table.joint:
-            table.state = table.joint.update(table.state, obs)
-        for agent, reward in rewards.items():
-            episode.returns[agent] = episode.returns.get(agent, 0.0) + float(reward)
-            if agent in seats:
-                seats[agent].reward += float(reward)
+        if sub_env.joint:
+            sub_env.state = sub_env.joint.update(sub_env.state, obs)
+        for agent_id, reward in rewards.items():
+            episode.returns[agent_id] = episode.returns.get(agent_id, 0.0) + float(reward)
+            if agent_id in agents:
+                agents[agent_id].reward += float(reward)
 
         all_terminated = terminateds.get("__all__")
         over = all_terminated or truncateds.get("__all__")
         leaving: Any = ()
         if over or any(terminateds.values()) or any(truncateds.values()):
-            leaving = [agent for agent in {**seats, **obs} if over or terminateds.get(agent) or truncateds.get(agent)]
-            for agent in leaving:
-                if agent in seats:
-                    terminated = bool(all_terminated or terminateds.get(agent))
-                    self._leave(seats.pop(agent), terminated, obs.get(agent), infos.get(agent, NO_INFO))
-            if not (over or seats or "__all__" in terminateds or "__all__" in truncateds) and set(obs) <= set(leaving):
+            leaving = [
+                agent_id
+                for agent_id in {**agents, **obs}
+                if over or terminateds.get(agent_id) or truncateds.get(agent_id)
+            ]
+            for agent_id in leaving:
+                if agent_id in agents:
+                    terminated = bool(all_terminated or terminateds.get(agent_id))
+                    self._leave(agents.pop(agent_id), terminated, obs.get(agent_id), infos.get(agent_id, NO_INFO))
+            if not (over or agents or "__all__" in terminateds or "__all__" in truncateds) and set(obs) <= set(leaving):
                 raise BadEnvData("Every agent is done, but terminateds has no '__all__'. Set it to end the episode.")
-        for agent, seen in obs.items():
-            if agent not in leaving:
-                self._give_turn(table, agent, seen, infos.get(agent, NO_INFO))
+        for agent_id, seen in obs.items():
+            if agent_id not in leaving:
+                self._give_turn(sub_env, agent_id, seen, infos.get(agent_id, NO_INFO))
 
         if self._hook:
             episode.extend(actions, obs, rewards, terminateds, infos)
@@ -222,51 +227,51 @@ class MultiAgentCollector(Collector):
                 bool(all_terminated),
                 bool(over and not all_terminated),
             )
-            self._hook("on_episode_step", episode, table.index)
-        return self._end(table) if over else True
+            self._hook("on_episode_step", episode, sub_env.index)
+        return self._end(sub_env) if over else True
 
-    def _end(self, table: Table) -> bool:
-        episode = table.episode
+    def _end(self, sub_env: SubEnv) -> bool:
+        episode = sub_env.episode
         returns = dict.fromkeys(episode.modules, 0.0) | episode.returns
-        modules = {agent: episode.module_for(agent) for agent in returns}
+        modules = {agent_id: episode.module_for(agent_id) for agent_id in returns}
         self.finished.append(EpisodeSummary(episode.get_return(), len(episode), returns, modules))
         if self._hook:
-            self._hook("on_episode_end", episode, table.index)
-        if again := self.may_start(table.index):
-            self._begin(table)
+            self._hook("on_episode_end", episode, sub_env.index)
+        if again := self.may_start(sub_env.index):
+            self._begin(sub_env)
         return again
 
-    def _give_turn(self, table: Table, agent: Any, obs: Any, info: dict[str, Any]) -> None:
-        seat = table.seats.get(agent)
-        if seat is None:
-            seat = table.seats[agent] = Seat(table, agent)
-            self._used[seat.lane] = None
+    def _give_turn(self, sub_env: SubEnv, agent_id: Any, obs: Any, info: dict[str, Any]) -> None:
+        agent = sub_env.agents.get(agent_id)
+        if agent is None:
+            agent = sub_env.agents[agent_id] = Agent(sub_env, agent_id)
+            self._used[agent.sampler] = None
         else:
-            self._paid[seat.lane] += seat.stream, seat.reward
-        seat.obs, seat.info = obs, info
-        self._due[seat.lane].append(seat)
+            self._paid[agent.sampler] += agent.stream, agent.reward
+        agent.obs, agent.info = obs, info
+        self._due[agent.sampler].append(agent)
 
-    def _leave(self, seat: Seat, terminated: bool, obs: Any, info: dict[str, Any]) -> None:
-        lane = seat.lane
+    def _leave(self, agent: Agent, terminated: bool, obs: Any, info: dict[str, Any]) -> None:
+        sampler = agent.sampler
         if terminated or obs is not None:
-            self._paid[lane] += seat.stream, seat.reward
-        if obs is not None and (not terminated or lane.actor.connectors):
-            seat.obs, seat.info = obs, info  # At once: the env may write its next reset into the same array.
-            lane.recorder.add_finals([seat.stream], self._observe(lane, [seat])[0])
-        lane.recorder.close(seat.stream, terminated)
+            self._paid[sampler] += agent.stream, agent.reward
+        if obs is not None and (not terminated or sampler.actor.connectors):
+            agent.obs, agent.info = obs, info  # At once: the env may write its next reset into the same array.
+            sampler.recorder.add_finals([agent.stream], self._observe(sampler, [agent])[0])
+        sampler.recorder.close(agent.stream, terminated)
 
     def _observe_due(self) -> None:
         self._ready = {
-            lane: (seats, [seat.stream for seat in seats], *self._observe(lane, seats))
-            for lane, seats in self._due.items()
+            sampler: (agents, [agent.stream for agent in agents], *self._observe(sampler, agents))
+            for sampler, agents in self._due.items()
         }
         self._due = defaultdict(list)
 
-    def _observe(self, lane: Lane, seats: list[Seat]) -> tuple[Columnar, Memory]:
-        actor = lane.actor
-        memory = tree.concat([seat.memory for seat in seats]) if actor.has_memory else {}
-        obs, infos = actor.stack([seat.obs for seat in seats]), [seat.info for seat in seats]
-        inputs = actor.observe(obs, [seat.reward for seat in seats], infos, memory)
+    def _observe(self, sampler: ModuleSampler, agents: list[Agent]) -> tuple[Columnar, Memory]:
+        actor = sampler.actor
+        memory = tree.concat([agent.memory for agent in agents]) if actor.has_memory else {}
+        obs, infos = actor.stack([agent.obs for agent in agents]), [agent.info for agent in agents]
+        inputs = actor.observe(obs, [agent.reward for agent in agents], infos, memory)
         if (space := actor.blueprint.state_space) is not None:
-            inputs[Columns.ENV_STATE] = stacker(space)([seat.table.state for seat in seats])
+            inputs[Columns.ENV_STATE] = stacker(space)([agent.sub_env.state for agent in agents])
         return inputs, memory

@@ -7,25 +7,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from rl.checkpoint.encoding import is_plain
+from rl.checkpoint.names import full_name
 from rl.core.rl_module import RandomRLModule
-from rl.data.encoding import is_plain
-from rl.data.names import full_name
 from rl.env import snapshot
 from rl.env_runners.collector import Collector
-from rl.env_runners.lane import Lane
+from rl.env_runners.module_sampler import ModuleSampler
 
 logger = logging.getLogger(__name__)
 
 
 def capture(collector: Collector, envs: list[Any], settings: str) -> dict[str, Any]:
     """A copy of all that is under way, or else why there can be none."""
-    lanes = list(dict.fromkeys([*collector.lanes.values(), *collector.lanes_in_play()]))
+    samplers = list(dict.fromkeys([*collector.samplers.values(), *collector.samplers_in_play()]))
     try:
         state = {
             "settings": settings,
             "envs": [snapshot.take(env) for env in envs],
-            "lanes": [{"origin": _origin(lane, collector.lanes), **lane.get_state()} for lane in lanes],
-            "collector": collector.get_state(lanes),
+            "lanes": [{"origin": _origin(sampler, collector.samplers), **sampler.get_state()} for sampler in samplers],
+            "collector": collector.get_state(samplers),
         }
     except snapshot.NoSnapshot as reason:
         return {"missing": str(reason)}
@@ -41,12 +41,12 @@ def resume(collector: Collector, envs: list[Any], settings: str, state: Mapping[
         return False
     state = copy.deepcopy(state)
     try:
-        lanes = [_lane(saved["origin"], collector.lanes) for saved in state["lanes"]]
-        for lane, saved in zip(lanes, state["lanes"]):
-            lane.set_state(saved)
+        samplers = [_sampler(saved["origin"], collector.samplers) for saved in state["lanes"]]
+        for sampler, saved in zip(samplers, state["lanes"]):
+            sampler.set_state(saved)
         for env, saved in zip(envs, state["envs"], strict=True):
             snapshot.put_back(env, saved)
-        collector.set_state(state["collector"], lanes)
+        collector.set_state(state["collector"], samplers)
     except Exception as error:  # The env's code may have changed since. All that was learned is still good.
         logger.warning("Episodes restart, because the saved ones do not fit: %r", error)
         return False
@@ -65,27 +65,27 @@ def describe_settings(env: Any, *settings: Any) -> str:
     return json.dumps([name if isinstance(name, str) else full_name(env), *settings], default=plain, skipkeys=True)
 
 
-def _origin(lane: Lane, present: Mapping[str, Lane]) -> dict[str, Any]:
+def _origin(sampler: ModuleSampler, present: Mapping[str, ModuleSampler]) -> dict[str, Any]:
     """A removed module that is finishing its episodes is rebuilt from a present one of its kind."""
-    if present.get(lane.module_id) is lane:
-        return {"module_id": lane.module_id}
-    own = lane.actor.blueprint
+    if present.get(sampler.module_id) is sampler:
+        return {"module_id": sampler.module_id}
+    own = sampler.actor.blueprint
     is_random = own.module_class is RandomRLModule
     for other in present.values():
         like = other.actor.blueprint
         if replace(like, connectors=own.connectors, module_class=own.module_class) == own and (
             is_random or like.module_class is own.module_class
         ):
-            weights = lane.actor.module.get_state()
-            return {"module_id": lane.module_id, "like": other.module_id, "is_random": is_random, "weights": weights}
-    raise snapshot.NoSnapshot(f"the removed module {lane.module_id!r} is still playing")
+            weights = sampler.actor.module.get_state()
+            return {"module_id": sampler.module_id, "like": other.module_id, "is_random": is_random, "weights": weights}
+    raise snapshot.NoSnapshot(f"the removed module {sampler.module_id!r} is still playing")
 
 
-def _lane(origin: Mapping[str, Any], present: Mapping[str, Lane]) -> Lane:
+def _sampler(origin: Mapping[str, Any], present: Mapping[str, ModuleSampler]) -> ModuleSampler:
     if "like" not in origin:
         return present[origin["module_id"]]
     like = present[origin["like"]].actor
     blueprint = replace(like.blueprint, module_class=RandomRLModule) if origin["is_random"] else like.blueprint
-    lane = Lane(origin["module_id"], blueprint, 0, like.device)
-    lane.actor.module.set_state(origin["weights"])
-    return lane
+    sampler = ModuleSampler(origin["module_id"], blueprint, 0, like.device)
+    sampler.actor.module.set_state(origin["weights"])
+    return sampler

@@ -13,7 +13,7 @@ from rl.data.tree import Tree
 from rl.env.episode import EpisodeSummary, SingleAgentEpisode
 from rl.env.vector import Infos, Vector
 from rl.env_runners.collector import Collector, EpisodeHook
-from rl.env_runners.lane import Lane
+from rl.env_runners.module_sampler import ModuleSampler
 
 _UNDER_WAY = ("streams", "t", "returns", "resetting", "paused", "memory", "inputs")
 _ONE, _ALL = np.array(1), slice(None)  # NumPy would convert a Python number at every step.
@@ -42,7 +42,7 @@ class SingleAgentCollector(Collector):
         self.first_infos = self.first_reset[1]
 
     def start(self) -> None:
-        (self._lane,) = self.lanes.values()
+        (self._sampler,) = self.samplers.values()
         count = self._envs.num_envs
         obs, self._infos = self.first_reset or self._envs.reset()
         self.first_reset = None
@@ -53,20 +53,20 @@ class SingleAgentCollector(Collector):
         )
         self._episodes: dict[int, SingleAgentEpisode] = {}
         self._resetting: list[int] = []
-        self._memory: Memory = self._lane.actor.initial_memory(count)
-        self._inputs = self._lane.actor.observe(obs, self._returns, self._infos, self._memory)
+        self._memory: Memory = self._sampler.actor.initial_memory(count)
+        self._inputs = self._sampler.actor.observe(obs, self._returns, self._infos, self._memory)
         starting = [slot for slot in range(count) if self.may_start(slot)]
         self._paused = set(range(count)) - set(starting)
         self.playing = len(starting)
         self._begin(starting, obs, starting)
 
     def step(self) -> int:
-        lane, streams, resetting = self._lane, self._streams, self._resetting
+        sampler, streams, resetting = self._sampler, self._streams, self._resetting
         live = streams != NO_STREAM if resetting or self._paused else _ALL
         infos = self._infos if self._record_infos else None
-        actions = lane.act(streams, self._inputs, self._memory, self._t, infos, live)
+        actions = sampler.act(streams, self._inputs, self._memory, self._t, infos, live)
         obs, rewards, ended, self._infos = self._envs.step(actions, self._paused)
-        lane.recorder.add_rewards(streams, rewards)
+        sampler.recorder.add_rewards(streams, rewards)
         steps = self.playing - len(resetting)
         self._t = self._t + _ONE
         self._returns += rewards
@@ -77,7 +77,7 @@ class SingleAgentCollector(Collector):
             slots = np.flatnonzero(streams != NO_STREAM).tolist()
             self._observe(slots, tree.take(obs, slots), rewards[slots])
         else:
-            self._inputs = lane.actor.observe(obs, rewards, self._infos, self._memory)
+            self._inputs = sampler.actor.observe(obs, rewards, self._infos, self._memory)
         if self._hook:
             self._extend_episodes(actions, obs, rewards, ended)
         if resetting:
@@ -87,23 +87,23 @@ class SingleAgentCollector(Collector):
             self._end(ended)
         return steps
 
-    def cut(self, limit: int | None) -> dict[Lane, Batch]:
-        batch = self._lane.recorder.cut((self._streams, self._inputs), limit)
-        return {self._lane: batch} if batch else {}
+    def cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:
+        batch = self._sampler.recorder.cut((self._streams, self._inputs), limit)
+        return {self._sampler: batch} if batch else {}
 
-    def get_state(self, lanes: list[Lane]) -> dict[str, Any]:
-        state = {**super().get_state(lanes), "first_reset": self.first_reset}
+    def get_state(self, samplers: list[ModuleSampler]) -> dict[str, Any]:
+        state = {**super().get_state(samplers), "first_reset": self.first_reset}
         if self.playing:
             state |= {name: getattr(self, f"_{name}") for name in _UNDER_WAY}
             state["infos"] = list(self._infos) if self._record_infos else []
             state["episodes"] = {slot: vars(episode) for slot, episode in self._episodes.items()}
         return state
 
-    def set_state(self, state: Mapping[str, Any], lanes: list[Lane]) -> None:
-        super().set_state(state, lanes)
+    def set_state(self, state: Mapping[str, Any], samplers: list[ModuleSampler]) -> None:
+        super().set_state(state, samplers)
         self.first_reset = state["first_reset"]
         if self.playing:
-            (self._lane,), self._infos = lanes, state["infos"]
+            (self._sampler,), self._infos = samplers, state["infos"]
             vars(self).update({f"_{name}": state[name] for name in _UNDER_WAY})
             self._episodes = {slot: SingleAgentEpisode.from_state(own) for slot, own in state["episodes"].items()}
 
@@ -111,16 +111,16 @@ class SingleAgentCollector(Collector):
         self._streams, self._t = self._streams.copy(), self._t.copy()
         for slot, row in zip(slots, rows):
             episode_id = self._new_episode_id()
-            self._streams[slot] = self._lane.recorder.open(episode_id, None)
+            self._streams[slot] = self._sampler.recorder.open(episode_id, None)
             self._t[slot] = self._returns[slot] = 0
             if self._hook:
-                episode = self._episodes[slot] = SingleAgentEpisode(episode_id, self._lane.module_id)
+                episode = self._episodes[slot] = SingleAgentEpisode(episode_id, self._sampler.module_id)
                 self._hook("on_episode_created", episode, slot)
                 episode.observe(tree.take(obs, row), self._infos[slot])
                 self._hook("on_episode_start", episode, slot)
 
     def _end(self, ended: dict[int, bool]) -> None:
-        recorder, streams = self._lane.recorder, self._streams
+        recorder, streams = self._sampler.recorder, self._streams
         self._streams = streams.copy()
         if truncated := [slot for slot, terminated in ended.items() if not terminated]:
             recorder.add_finals(streams[truncated], tree.take(self._inputs, truncated))
@@ -154,12 +154,12 @@ class SingleAgentCollector(Collector):
 
     def _forget(self, slots: list[int]) -> None:
         if self._memory:
-            self._memory = tree.replace(self._memory, slots, self._lane.actor.initial_memory(len(slots)))
+            self._memory = tree.replace(self._memory, slots, self._sampler.actor.initial_memory(len(slots)))
 
     def _observe(self, slots: list[int], obs: Tree, rewards: np.ndarray) -> None:
         rows = slice(slots[0], slots[0] + 1) if len(slots) == 1 else np.array(slots, int)  # Quicker than a list.
         memory = tree.copy(tree.take(self._memory, rows)) if self._memory else {}
-        inputs = self._lane.actor.observe(obs, rewards, [self._infos[slot] for slot in slots], memory)
+        inputs = self._sampler.actor.observe(obs, rewards, [self._infos[slot] for slot in slots], memory)
         self._inputs = tree.replace(self._inputs, rows, inputs)
         if memory:
             self._memory = tree.replace(self._memory, rows, memory)

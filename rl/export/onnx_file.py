@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl.checkpoint import durable
 from rl.core.rl_module.actor import Actor
-from rl.data import durable, tree
+from rl.data import tree
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 from rl.export.graph import NEXT_STATE, REWARD, STATE, PolicyGraph

@@ -5,11 +5,11 @@ from rl.extras import require_extra
 require_extra("llm", "Working with language models")
 
 # ruff: noqa: E402
-from rl.llm.env import Step, TextEnv
-from rl.llm.filters import Filter
-from rl.llm.rollout import Rollout
-from rl.llm.tasks import Task
-from rl.llm.tiny import make_tiny_model
-from rl.llm.tools import call_tools
+from rl.llm.model.tiny import make_tiny_model
+from rl.llm.rollout.filters import Filter
+from rl.llm.rollout.rollout import Rollout
+from rl.llm.tasks.env import Step, TextEnv
+from rl.llm.tasks.task import Task
+from rl.llm.tasks.tools import call_tools
 
 __all__ = ["Filter", "Rollout", "Step", "Task", "TextEnv", "call_tools", "make_tiny_model"]

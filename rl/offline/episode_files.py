@@ -16,8 +16,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.torch
 
-from rl.data import durable, tree
-from rl.data.encoding import Encoder, decode
+from rl.checkpoint import durable
+from rl.checkpoint.encoding import Encoder, decode
+from rl.data import tree
 from rl.errors import BadEnvData
 from rl.offline.episode import Episode, Spaces
 

@@ -19,11 +19,11 @@ from rl.data.columns import Columns
 from rl.data.samples import Samples
 from rl.data.tree import Tree
 from rl.env.episode import MappingFn, MultiAgentEpisode
-from rl.env_runners.collector import lane_of
+from rl.env_runners.collector import sampler_of
 from rl.env_runners.env_runner import Fragment
 from rl.env_runners.env_runner_group import EnvRunnerGroup
 from rl.env_runners.envs import EnvDescription
-from rl.env_runners.lane import Lane
+from rl.env_runners.module_sampler import ModuleSampler
 from rl.env_runners.pool import PoolConfig
 from rl.errors import BadEnvData
 from rl.metrics import MetricsLogger
@@ -55,13 +55,13 @@ class DataReader:
         self.config, self.worker_index, self._share = config, worker_index, share
         self._own = replace(config.share, index=max(0, worker_index - 1))
         self._seed = derive_seed(config.seed, "reader", worker_index, restarts)
-        self._lanes: dict[str, Lane] = {}
+        self._samplers: dict[str, ModuleSampler] = {}
         self._stream: Stream | None = None
         self.metrics = MetricsLogger(forwarding=True)
 
     @property
     def modules(self) -> dict[str, RLModule]:
-        return {module_id: lane.actor.module for module_id, lane in self._lanes.items()}
+        return {module_id: sampler.actor.module for module_id, sampler in self._samplers.items()}
 
     def describe(self, with_state: bool = False) -> EnvDescription:
         return self.config.description
@@ -74,11 +74,13 @@ class DataReader:
         weights: Sequence[WeightsHandle],
     ) -> None:
         self._mapping_fn = mapping_fn
-        self._lanes = {key: lane for key, lane in self._lanes.items() if key not in removed}
+        self._samplers = {key: sampler for key, sampler in self._samplers.items() if key not in removed}
         # The data has masks as a column, where an env has them in its infos.
-        self._lanes |= {key: Lane(key, replace(own, mask_in_info=False), self._seed) for key, own in added.items()}
+        self._samplers |= {
+            key: ModuleSampler(key, replace(own, mask_in_info=False), self._seed) for key, own in added.items()
+        }
         self.load_weights(weights)
-        needs_history = any(lane.actor.needs_history for lane in self._lanes.values())
+        needs_history = any(sampler.actor.needs_history for sampler in self._samplers.values())
         reason = self.config.data.needs_ends or "A recurrent module, or a connector with a memory," * needs_history
         self._data, old = replace(self.config.data, needs_ends=reason), self._stream
         length = None if needs_history else self.config.piece_length
@@ -88,14 +90,14 @@ class DataReader:
 
     def load_weights(self, handles: Sequence[WeightsHandle]) -> None:
         for handle in handles:
-            self._lanes[handle.key].load(handle)
+            self._samplers[handle.key].load(handle)
 
     def sample(self, num_timesteps: int) -> Fragment:
         """At least `num_timesteps` rows, in shuffled pieces of episodes."""
         assert self._stream
         samples = Samples()
-        for lane, batch in self._batches(self._stream.take(num_timesteps), training=True).items():
-            lane.ship(batch, samples, self._share)
+        for sampler, batch in self._batches(self._stream.take(num_timesteps), training=True).items():
+            sampler.deliver(batch, samples, self._share)
             samples.env_steps += len(batch)
         self.metrics.log_value("num_passes_over_data", self._stream.passes, reduce="min")
         return Fragment(samples, [], self.metrics.drain())
@@ -106,10 +108,10 @@ class DataReader:
         samples, sums, rows = Samples(), Counter[Any](), Counter[Any]()
         while pieces := [Piece(e, 0, len(e)) for e in itertools.islice(episodes, EPISODES_PER_PASS)]:
             self.metrics.log_value("num_episodes_read", len(pieces), reduce="sum")
-            for lane, batch in self._batches(pieces, training=False).items():
+            for sampler, batch in self._batches(pieces, training=False).items():
                 samples.env_steps += len(batch)
-                for name, values in _agreement(lane.actor.module, batch).items():
-                    for key in (name,), (f"module_{name}", lane.module_id):
+                for name, values in _agreement(sampler.actor.module, batch).items():
+                    for key in (name,), (f"module_{name}", sampler.module_id):
                         sums[key] += values.sum(dtype=float)
                         rows[key] += len(values)
         if not samples.env_steps:
@@ -120,26 +122,29 @@ class DataReader:
 
     def get_state(self) -> dict[str, Any]:
         assert self._stream
-        connectors = {key: [c.get_runner_state() for c in lane.actor.connectors] for key, lane in self._lanes.items()}
+        connectors = {
+            key: [c.get_runner_state() for c in sampler.actor.connectors] for key, sampler in self._samplers.items()
+        }
         return {"stream": self._stream.get_state(), "connectors": connectors}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         assert self._stream
         self._stream.set_state(state["stream"])
         for module_id, own in state["connectors"].items():
-            for connector, saved in zip(self._lanes[module_id].actor.connectors, own):
+            for connector, saved in zip(self._samplers[module_id].actor.connectors, own):
                 connector.set_runner_state(saved)
 
-    def _batches(self, pieces: Sequence[Piece], training: bool) -> dict[Lane, Batch]:
+    def _batches(self, pieces: Sequence[Piece], training: bool) -> dict[ModuleSampler, Batch]:
         by_lane = defaultdict(list)
         for piece in pieces:
             episode = MultiAgentEpisode(piece.episode.id_, self._mapping_fn, piece.episode.id_)
-            by_lane[lane_of(self._lanes, episode.module_for(piece.episode.agent_id))].append(piece)
-        for lane in by_lane:
-            lane.actor.prepare(explore=False, training=training)
+            by_lane[sampler_of(self._samplers, episode.module_for(piece.episode.agent_id))].append(piece)
+        for sampler in by_lane:
+            sampler.actor.prepare(explore=False, training=training)
         with threads_for(0):
             return {
-                lane: as_seen(lane.actor, own, self.config.description.mask_in_info) for lane, own in by_lane.items()
+                sampler: as_seen(sampler.actor, own, self.config.description.mask_in_info)
+                for sampler, own in by_lane.items()
             }
 
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl.algorithms.assembly import share_of
 from rl.algorithms.grpo import GRPOConfig
 from rl.algorithms.grpo.assembly import make_runner, validation_sampling
-from rl.algorithms.llm.step_folders import StepFolders
-from rl.llm.conversation import Limits
 from rl.llm.remote.chat_api import ChatAPI
 from rl.llm.remote.http import Http
-from rl.llm.runner import Validation
-from rl.llm.stats import summarize
-from rl.llm.tasks import LoadedTask, load_tasks
+from rl.llm.rollout.conversation import Limits
+from rl.llm.rollout.runner import Validation
+from rl.llm.rollout.stats import summarize
+from rl.llm.tasks.task import LoadedTask, load_tasks
+from rl.run.step_folders import StepFolders
 from rl.runtime import LocalRuntime
 from rl.services.job import Job, without_ray_generators
+from rl.training.assembly import share_of
 
 
 def evaluate(job: Job, url: str | None, model: str | None) -> tuple[str, Validation]:

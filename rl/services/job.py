@@ -7,14 +7,14 @@ from typing import Any
 
 import pydantic
 
+from rl.algorithms.common.llm.config import LLMConfig
 from rl.algorithms.config_file import from_document
 from rl.algorithms.grpo import GRPOConfig
-from rl.algorithms.llm.config import LLMConfig
 from rl.algorithms.sft import SFTConfig
-from rl.data.documents import read_document, with_overrides
+from rl.config.documents import read_document, with_overrides
 from rl.errors import suggest
 from rl.llm.remote.agentrl import remote_task
-from rl.llm.service_settings import OrchestratorSettings, ServerSettings, TrainerSettings
+from rl.llm.remote.settings import OrchestratorSettings, ServerSettings, TrainerSettings
 from rl.services import agentrl_yaml
 
 logger = logging.getLogger(__name__)

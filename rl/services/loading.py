@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from rl.data.documents import read_document
+from rl.config.documents import read_document
 from rl.extras import require_extra
 from rl.services.agentrl_yaml import is_agentrl
 

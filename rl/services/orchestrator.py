@@ -10,13 +10,13 @@ from rl.algorithms.grpo import GRPOConfig
 from rl.algorithms.grpo.assembly import make_runner
 from rl.algorithms.grpo.placement import generator_resources
 from rl.algorithms.grpo.validator import Validator
-from rl.algorithms.llm.report import Report
-from rl.algorithms.llm.step_folders import STATE, StepFolders
-from rl.data.checkpoint import Checkpoint
+from rl.checkpoint.checkpoint import Checkpoint
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.remote.generator import ServerGenerator
-from rl.llm.runner import ConversationRunner, Validation
-from rl.llm.shared_folder import POLL_S, SharedFolder, Shipment, wait_until
+from rl.llm.remote.shared_folder import POLL_S, SharedFolder, StepBatch, wait_until
+from rl.llm.rollout.runner import ConversationRunner, Validation
+from rl.run.llm_report import Report
+from rl.run.step_folders import STATE, StepFolders
 from rl.runtime import runtime_for
 from rl.services.job import Job, without_ray_generators
 
@@ -62,7 +62,7 @@ def orchestrate(job: Job) -> int:
             with follower.reporting:
                 report.step({**result, "env_runners": metrics})
                 report.samples(f"step {runner.shipped}", runner.last_rollouts)
-            folder.ship(runner.shipped, Shipment(batch, metrics, runner.get_state(), config.temperature))
+            folder.ship(runner.shipped, StepBatch(batch, metrics, runner.get_state(), config.temperature))
         wait_for(config.max_steps, "the last")
         follower.finish()
         return runner.shipped - shipped

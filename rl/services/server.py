@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from fastapi import FastAPI
 
 from rl.algorithms.grpo.assembly import make_pool
-from rl.llm.conversation import Limits
-from rl.llm.generator import EmbeddedGenerator
+from rl.llm.generation.generator import EmbeddedGenerator
+from rl.llm.remote.shared_folder import SharedFolder
+from rl.llm.rollout.conversation import Limits
 from rl.llm.server.inference import Inference
 from rl.llm.server.task_routes import TaskRoutes
-from rl.llm.shared_folder import SharedFolder
-from rl.llm.tasks import load_tasks
+from rl.llm.tasks.task import load_tasks
 from rl.runtime import LocalRuntime
 from rl.services.job import Job, without_ray_generators
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from rl.algorithms.grpo import GRPO, GRPOConfig
-from rl.algorithms.llm.report import Report
 from rl.data.batch import Batch
 from rl.data.columns import DEFAULT_MODULE_ID
-from rl.llm.rollout import Rollout, to_batch
-from rl.llm.service_settings import TrainerSettings
-from rl.llm.shared_folder import SharedFolder, wait_until
-from rl.llm.source import TextSource
+from rl.llm.remote.settings import TrainerSettings
+from rl.llm.remote.shared_folder import SharedFolder, wait_until
+from rl.llm.rollout.rollout import Rollout, to_batch
+from rl.llm.rollout.source import TextSource
 from rl.ops.seeding import derive_seed
+from rl.run.llm_report import Report
 from rl.runtime import Runtime
 from rl.services.job import Job, without_ray_generators
 from rl.services.ranks import Ranks
@@ -130,15 +130,15 @@ class ShippedBatches(_Batches):
             raise ValueError(f"Batch {step} is next, but only later ones are left. {folder.how_to_start_over()}")
         cure = "Start `rl orchestrate` with this save_path, or set trainer.generated_batches=true to run without one."
         wait_until(path.exists, f"the orchestrator to ship {path}", "trainer.batch_timeout_s", self._timeout_s, cure)
-        shipment = folder.receive(step)
-        if shipment.temperature != self._config.temperature:
+        step_batch = folder.receive(step)
+        if step_batch.temperature != self._config.temperature:
             raise ValueError(
-                f"Batch {step} was sampled at temperature={shipment.temperature}, and the trainer's is "
+                f"Batch {step} was sampled at temperature={step_batch.temperature}, and the trainer's is "
                 f"{self._config.temperature}. Give both the same env_runners.temperature."
             )
-        self._metrics = shipment.metrics
-        self.set_state(shipment.state)
-        return shipment.batch
+        self._metrics = step_batch.metrics
+        self.set_state(step_batch.state)
+        return step_batch.batch
 
 
 class GeneratedBatches(_Batches):

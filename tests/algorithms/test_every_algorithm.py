@@ -10,7 +10,7 @@ from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
 from rl.cli.main import main
-from rl.data.results import RESULTS
+from rl.run.results import RESULTS
 from tests.helpers import EVERY, MODULE, OFF_POLICY, OFFLINE, box, random_batch, record, same, small
 
 ITERATIONS = 2

@@ -13,9 +13,9 @@ import torch
 from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
-from rl.algorithms.run_log import jsonable
 from rl.env import snapshot
 from rl.metrics import flatten
+from rl.run.log import jsonable
 from tests.core.rl_module.test_modules import Noisy
 from tests.helpers import MODULE, Counter, box, on_runners, same, small, two_poles
 from tests.processes import run_forked

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import rl
-from rl.algorithms.league import Matchmaker
 from rl.env.episode import EpisodeSummary, MultiAgentEpisode
+from rl.training.league import Matchmaker
 from tests.helpers import ALGORITHMS, ONLINE, THREE_MOVES, on_runners, same, scripted, small
 
 GAME = "open_spiel:tic_tac_toe"

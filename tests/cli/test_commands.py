@@ -14,7 +14,7 @@ import rl
 from rl import load_config
 from rl.cli.main import main
 from rl.cli.saved_env import evaluation_env
-from rl.data.documents import parse_value
+from rl.config.documents import parse_value
 from tests.helpers import Counter
 
 QUICK = [

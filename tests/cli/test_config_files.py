@@ -13,9 +13,9 @@ from rl import load_config
 from rl.algorithms import config_file
 from rl.algorithms.config_file import from_document, to_document
 from rl.algorithms.registry import ALGORITHMS
+from rl.checkpoint import names
 from rl.cli.main import main
-from rl.data import names
-from rl.data.documents import read_document, to_yaml, with_overrides
+from rl.config.documents import read_document, to_yaml, with_overrides
 from tests.damage import damaged_bytes, damaged_json
 from tests.helpers import same
 from tests.processes import run_fresh
@@ -191,7 +191,7 @@ stop: {iterations: 2}
     script = f"""
 import sys
 from rl.cli.main import main, make_parser
-from rl.data.documents import read_document
+from rl.config.documents import read_document
 make_parser(), read_document({str(first / "resolved.yaml")!r})
 assert "torch" not in sys.modules
 assert main(["eval", {str(first)!r}]) == 2 and "beside" not in sys.modules

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from rl.algorithms.run_log import RunLog
 from rl.cli.curves import read_groups
 from rl.cli.plot import draw
-from rl.data.documents import read_document, to_yaml
+from rl.config.documents import read_document, to_yaml
+from rl.run.log import RunLog
 from tests.cli.test_commands import QUICK, results, run
 from tests.processes import run_forked
 

@@ -87,4 +87,4 @@ def test_a_name_given_to_tune_runs_our_code_though_rllib_is_installed(tmp_path):
     assert main(["migrate", "--write", str(tmp_path)]) == 0
     command = [ROOT / "tools/loopback", sys.executable, "tuned.py", tmp_path]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=280)
-    assert "rl.compat.algorithms False 2 2" in done.stdout, done.stderr[-3000:]
+    assert "rl.compat.algorithms.built_in False 2 2" in done.stdout, done.stderr[-3000:]

@@ -20,9 +20,9 @@ from safetensors.torch import load_file
 from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
-from rl.algorithms.checkpoint_series import CheckpointSeries
-from rl.data import checkpoint, durable
-from rl.data.checkpoint import Checkpoint, NeedsTrust
+from rl.checkpoint import checkpoint, durable
+from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
+from rl.run.checkpoint_series import CheckpointSeries
 from tests.core.rl_module.test_modules import Noisy
 from tests.damage import damaged_bytes, damaged_json
 from tests.helpers import MODULE, THREE_MOVES, Counter, same, scripted, small, two_poles
@@ -114,7 +114,7 @@ def test_the_users_code_is_read_only_with_trust_and_the_error_names_it(build, tm
         {"$class": "this:s"},
         {"$class": "rl.__main__:main"},
         {"$class": "rl.env.registry:make_env"},
-        {"$class": "rl.core.learner.learner_team:partial"},
+        {"$class": "rl.core.learner.workers:partial"},
         {"$connector": ["rl.algorithms.ppo.ppo:PPOConfig", {}]},
         {"$partial": [{"$class": "builtins:print"}, [], {}]},
     ],

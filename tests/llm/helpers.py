@@ -9,11 +9,11 @@ import torch
 
 import rl
 from rl.llm import Rollout, Task, TextEnv
-from rl.llm.chat import Chat
-from rl.llm.engine import Engine
-from rl.llm.module import CausalLMModule
-from rl.llm.rollout import to_batch
-from rl.llm.sampling import Completion
+from rl.llm.chat.template import Chat
+from rl.llm.generation.engine import Engine
+from rl.llm.generation.sampling import Completion
+from rl.llm.model.module import CausalLMModule
+from rl.llm.rollout.rollout import to_batch
 
 MODULE = rl.DEFAULT_MODULE_ID
 END = 0

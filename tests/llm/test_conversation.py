@@ -10,12 +10,12 @@ import pyarrow.parquet
 import pytest
 
 from rl.llm import Step, Task, TextEnv, call_tools, make_tiny_model
-from rl.llm.chat import Chat, parse_tool_calls
-from rl.llm.chat_data import ChatData
-from rl.llm.conversation import Limits, play
-from rl.llm.sampling import Completion, Request
-from rl.llm.tasks import LoadedTask, TaskStream, load_tasks
-from rl.llm.tools import tool_schema
+from rl.llm.chat.template import Chat, parse_tool_calls
+from rl.llm.generation.sampling import Completion, Request
+from rl.llm.rollout.chat_data import ChatData
+from rl.llm.rollout.conversation import Limits, play
+from rl.llm.tasks.task import LoadedTask, TaskStream, load_tasks
+from rl.llm.tasks.tools import tool_schema
 from tests.llm.helpers import END, MODULE, at_random, chat, engine_for, env_of, grpo, run_engine, vowels
 
 NEWLINES = (
@@ -238,9 +238,9 @@ def test_a_wrong_task_is_refused(tasks, message):
 def test_tasks_interleave_by_weight_and_reshuffle_on_each_pass():
     tasks = [Task(name, range(10), env=TextEnv, weight=weight) for name, weight in (("a", 2), ("b", 1))]
     stream = TaskStream(load_tasks(tasks), 0)
-    tickets = [stream.take() for _ in range(30)]
-    rows = [stream.row(ticket) for ticket in tickets if ticket.task == "a"]
-    assert "".join(ticket.task for ticket in tickets) == "aba" * 10
+    prompt_ids = [stream.take() for _ in range(30)]
+    rows = [stream.row(prompt_id) for prompt_id in prompt_ids if prompt_id.task == "a"]
+    assert "".join(prompt_id.task for prompt_id in prompt_ids) == "aba" * 10
     assert sorted(rows[:10]) == sorted(rows[10:]) == list(range(10)) and rows[:10] != rows[10:]
 
 

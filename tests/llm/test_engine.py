@@ -11,10 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl.data.tensors import to_torch
-from rl.llm import Rollout, cpu_linear, engine
-from rl.llm.attention import SharedPrefixes
-from rl.llm.rollout import to_batch
-from rl.llm.sampling import Request, draw
+from rl.llm import Rollout
+from rl.llm.generation import engine
+from rl.llm.generation.sampling import Request, draw
+from rl.llm.model import cpu_linear
+from rl.llm.model.attention import SharedPrefixes
+from rl.llm.rollout.rollout import to_batch
 from rl.ops import onednn
 from rl.weights import WeightStore
 from tests.llm.helpers import engine_for, grpo, plain_logprobs, run_engine

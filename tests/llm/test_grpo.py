@@ -16,10 +16,10 @@ import transformers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl
-from rl.algorithms.llm.report import conversation_text
-from rl.algorithms.llm.step_folders import MARKER
-from rl.data.checkpoint import Checkpoint
+from rl.checkpoint.checkpoint import Checkpoint
 from rl.llm import Rollout, Task
+from rl.run.llm_report import conversation_text
+from rl.run.step_folders import MARKER
 from tests.helpers import same
 from tests.llm.helpers import MODULE, at_random, env_of, grpo, plain_logprobs, vowels
 from tests.processes import run_forked

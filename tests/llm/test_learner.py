@@ -9,7 +9,7 @@ import transformers
 import rl
 from rl.algorithms.sft.sft import SFTLearner
 from rl.core.learner.settings import Settings
-from rl.llm.sharding import whole
+from rl.llm.model.sharding import whole
 from tests.llm.helpers import MODULE, chat, grpo, made_up_batch, plain_logprobs
 
 LOSSES = ["clipped", "dual_clip", "gspo", "cispo", "masked"]
@@ -49,9 +49,9 @@ def update(group, batch, **settings):
     def configure(learner):
         learner.module_configs[MODULE] = Settings(vars(learner.config) | settings)
 
-    group._on_each(configure)
+    group._workers.on_each(configure)
     results = group.update({MODULE: batch})[MODULE]
-    gradient, passes = group._on_each(lambda learner: (learner.gradient, learner.passes))[0]
+    gradient, passes = group._workers.on_each(lambda learner: (learner.gradient, learner.passes))[0]
     return gradient, results, passes
 
 
@@ -227,7 +227,9 @@ def test_two_sharded_learners_equal_one(settings):
     settings = {"lr": 1e-4, "bucket_bytes": 5000, "entropy_coeff": 0.01, **settings}
     with group_for(**settings) as one, group_for(num_learners=2, **settings) as two:
         assert all(
-            two._on_each(lambda learner: all(hasattr(p, "to_local") for p in learner.module[MODULE].parameters()))
+            two._workers.on_each(
+                lambda learner: all(hasattr(p, "to_local") for p in learner.module[MODULE].parameters())
+            )
         )
         cases = [(made_up_batch(episodes=3), *case) for case in itertools.product(LOSSES, REDUCTIONS)]
         for batch, loss, mode in [*cases, (made_up_batch().segments(2, 3), "clipped", "token-mean")]:  # An empty shard.

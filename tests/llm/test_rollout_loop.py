@@ -10,7 +10,7 @@ import pytest
 
 from rl.algorithms.grpo.assembly import make_runner
 from rl.llm import Filter, Rollout, Task
-from rl.llm.filters import gibberish, repetition
+from rl.llm.rollout.filters import gibberish, repetition
 from rl.runtime import LocalRuntime
 from tests.llm.helpers import MODULE, Scripted, at_random, env_of, grpo
 

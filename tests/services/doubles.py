@@ -6,7 +6,7 @@ import torch
 from fastapi import FastAPI, Request
 from starlette.responses import JSONResponse, Response
 
-from rl.llm.pretrained import load_model
+from rl.llm.model.pretrained import load_model
 
 
 class Double:

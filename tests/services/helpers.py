@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from rl.data.results import RESULTS, read_results
-from rl.llm.conversation import Limits, converse
 from rl.llm.remote import remote_task
+from rl.llm.remote.settings import ServerSettings
+from rl.llm.rollout.conversation import Limits, converse
 from rl.llm.server.hosting import listen, serving
-from rl.llm.service_settings import ServerSettings
-from rl.llm.tasks import load_tasks
+from rl.llm.tasks.task import load_tasks
+from rl.run.results import RESULTS, read_results
 from rl.services.job import read_job
 from rl.services.server import inference_app
 

@@ -12,12 +12,12 @@ from starlette.responses import JSONResponse
 
 from rl.cli.main import main
 from rl.llm import Step, Task, TextEnv, call_tools
-from rl.llm.conversation import Limits
 from rl.llm.remote import remote_task
+from rl.llm.remote.settings import ServerSettings
+from rl.llm.remote.shared_folder import wait_until
+from rl.llm.rollout.conversation import Limits
 from rl.llm.server.task_routes import TaskRoutes
-from rl.llm.service_settings import ServerSettings
-from rl.llm.shared_folder import wait_until
-from rl.llm.tasks import load_tasks
+from rl.llm.tasks.task import load_tasks
 from rl.services.job import read_job
 from tests.services.helpers import hosted, play_remotely
 

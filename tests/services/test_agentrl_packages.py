@@ -12,10 +12,10 @@ from fastapi import FastAPI
 from starlette.responses import JSONResponse
 
 from rl.llm.remote import remote_task
+from rl.llm.remote.settings import ServerSettings
+from rl.llm.remote.shared_folder import wait_until
 from rl.llm.server.hosting import listen
-from rl.llm.service_settings import ServerSettings
-from rl.llm.shared_folder import wait_until
-from rl.llm.tasks import load_tasks
+from rl.llm.tasks.task import load_tasks
 from rl.services.server import task_app
 from tests.services.helpers import hosted, inference_server, job_of, play_remotely
 from tests.services.test_agentrl import task_server

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from rl.cli.main import main
 from rl.llm.remote import http
-from rl.llm.shared_folder import SharedFolder
+from rl.llm.remote.shared_folder import SharedFolder
 from rl.services.launch import services_for
 from rl.services.orchestrator import orchestrate
 from rl.services.supervisor import split_devices

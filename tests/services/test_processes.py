@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from rl.cli.main import main
-from rl.llm.shared_folder import SharedFolder
+from rl.llm.remote.shared_folder import SharedFolder
 from rl.services.launch import services_for
 from tests.services.helpers import DEBUG, ROOT, SMALL, job_of, results
 

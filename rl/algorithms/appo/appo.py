@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl.algorithms.actor_critic import KLPenaltyLearner, KLPenaltySettings, Terms, predicted_values
 from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.common.actor_critic import KLPenaltyLearner, KLPenaltySettings, Terms, predicted_values
 from rl.algorithms.impala.impala import IMPALAConfig, vtrace_columns
 from rl.algorithms.setting import POSITIVE, number, setting, training, whole
+from rl.checkpoint.encoding import is_plain
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.targets import TargetLearner
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
 from rl.data.columns import Columns
-from rl.data.encoding import is_plain
 from rl.data.samples import Samples
 from rl.ops.losses import clipped_surrogate, squared_error
 from rl.ops.seeding import derive_seed

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rl.algorithms.offline import OfflineAlgorithm, OfflineConfig
+from rl.algorithms.common.offline import OfflineAlgorithm, OfflineConfig
 from rl.core.learner import Learner
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns

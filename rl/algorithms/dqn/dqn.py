@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
+from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from rl.algorithms.setting import FLAG, SCHEDULE, Kind, training
 from rl.core.learner.replay_learner import ReplayLearner
 from rl.core.rl_module.dqn_module import DQNModule

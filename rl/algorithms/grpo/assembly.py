@@ -4,20 +4,20 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from rl.algorithms.assembly import share_of
 from rl.algorithms.grpo.config import GRPOConfig
 from rl.algorithms.grpo.placement import generator_resources
-from rl.llm.chat import Chat
-from rl.llm.collector import Batching
-from rl.llm.conversation import Limits
-from rl.llm.engine import Engine
-from rl.llm.filters import make_filters
-from rl.llm.generator import EmbeddedGenerator, Generator
-from rl.llm.player import Sampling
-from rl.llm.pools import Pools
-from rl.llm.runner import ConversationRunner, RunnerConfig
-from rl.llm.tasks import load_tasks
+from rl.llm.chat.template import Chat
+from rl.llm.generation.engine import Engine
+from rl.llm.generation.generator import EmbeddedGenerator, Generator
+from rl.llm.generation.pools import Pools
+from rl.llm.rollout.collector import Batching
+from rl.llm.rollout.conversation import Limits
+from rl.llm.rollout.filters import make_filters
+from rl.llm.rollout.player import Sampling
+from rl.llm.rollout.runner import ConversationRunner, RunnerConfig
+from rl.llm.tasks.task import load_tasks
 from rl.runtime import LocalRuntime, Runtime
+from rl.training.assembly import share_of
 
 
 def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> ConversationRunner:

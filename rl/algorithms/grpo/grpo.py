@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
+from rl.algorithms.common.llm.algorithm import LLMAlgorithm
 from rl.algorithms.grpo.assembly import make_runner
 from rl.algorithms.grpo.config import GRPOConfig
 from rl.algorithms.grpo.validator import Validator
-from rl.algorithms.llm.algorithm import LLMAlgorithm
-from rl.llm.runner import ConversationRunner, Validation
+from rl.llm.rollout.runner import ConversationRunner, Validation
 from rl.runtime import Runtime
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl.algorithms.llm.learner import LLMLearner
+from rl.algorithms.common.llm.learner import LLMLearner
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import Columns
-from rl.llm.module import ENTROPY, CausalLMModule
-from rl.llm.rollout import POSITIONS
-from rl.llm.sharding import shard
+from rl.llm.model.module import ENTROPY, CausalLMModule
+from rl.llm.model.sharding import shard
+from rl.llm.rollout.rollout import POSITIONS
 from rl.ops import token_losses as losses
 from rl.ops.losses import clipped_surrogate
 

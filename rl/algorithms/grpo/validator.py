@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from rl.llm.runner import ConversationRunner, Validation
+from rl.llm.rollout.runner import ConversationRunner, Validation
 
 
 class Validator:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl.algorithms.actor_critic import ActorCriticConfig, ActorCriticLearner, Terms, checked_values
 from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.common.actor_critic import ActorCriticConfig, ActorCriticLearner, Terms, checked_values
 from rl.algorithms.setting import POSITIVE, training
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar

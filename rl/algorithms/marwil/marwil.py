@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.algorithms.actor_critic import gae_columns
-from rl.algorithms.offline import OfflineAlgorithm, OfflineConfig
+from rl.algorithms.common.actor_critic import gae_columns
+from rl.algorithms.common.offline import OfflineAlgorithm, OfflineConfig
 from rl.algorithms.setting import NONE, POSITIVE, number, training
 from rl.core.learner import Learner
 from rl.core.learner.minibatches import DeviceBatch

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyConfig
+from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig
 from rl.algorithms.setting import FLAG, POSITIVE, SCHEDULE, Kind, number, one_of, training
 from rl.core.learner.adam import Adam
 from rl.core.learner.replay_learner import ReplayLearner

@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from rl.algorithms.llm.algorithm import LLMAlgorithm
-from rl.algorithms.llm.config import LLMConfig
-from rl.algorithms.llm.learner import LLMLearner
+from rl.algorithms.common.llm.algorithm import LLMAlgorithm
+from rl.algorithms.common.llm.config import LLMConfig
+from rl.algorithms.common.llm.learner import LLMLearner
 from rl.algorithms.setting import CHECKED_LATER, setting
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
-from rl.llm.chat_data import ChatData
+from rl.llm.rollout.chat_data import ChatData
 from rl.ops.seeding import derive_seed
 from rl.runtime import Runtime
 

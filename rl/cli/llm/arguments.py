@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from rl.data.documents import is_config_file, read_document
+from rl.config.documents import is_config_file, read_document
 from rl.services.loading import is_for_llm
 
 _OWN_FLAGS = {"train": ("embedded",), "eval": ("url", "model", "k", "set")}

@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from rl.algorithms.run_log import jsonable
 from rl.cli.llm.arguments import refuse_flags
+from rl.run.log import jsonable
 from rl.services.evaluation import evaluate
 from rl.services.job import read_job
 

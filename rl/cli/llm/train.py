@@ -6,11 +6,11 @@ import shlex
 from pathlib import Path
 
 from rl.algorithms.grpo import GRPOConfig
-from rl.algorithms.llm.step_folders import StepFolders
 from rl.cli.llm.arguments import refuse_flags
-from rl.cli.run_folder import choose_folder
 from rl.cli.train import stop_requests
-from rl.llm.shared_folder import SharedFolder
+from rl.llm.remote.shared_folder import SharedFolder
+from rl.run.folder import choose_folder
+from rl.run.step_folders import StepFolders
 from rl.services.job import Job, read_job
 from rl.services.launch import services_for
 from rl.services.supervisor import supervise

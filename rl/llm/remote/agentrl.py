@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from rl.llm.env import Message, Step, TextEnv
 from rl.llm.remote.http import BUSY, Http, Refused
-from rl.llm.service_settings import API_KEY_ENV
-from rl.llm.tasks import Task
+from rl.llm.remote.settings import API_KEY_ENV
+from rl.llm.tasks.env import Message, Step, TextEnv
+from rl.llm.tasks.task import Task
 
 NO_FREE_WORKER = (400, 406, *BUSY)
 NOT_THE_MODELS_FAULT = ("task error", "cancelled")

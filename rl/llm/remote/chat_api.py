@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rl.llm.conversation import Limits, SpeakerBroke, converse
-from rl.llm.env import Message
-from rl.llm.player import Sampling
 from rl.llm.remote.generator import WRONG_SET_UP
 from rl.llm.remote.http import Http, Refused
-from rl.llm.rollout import Rollout
-from rl.llm.tasks import LoadedTask
+from rl.llm.rollout.conversation import Limits, SpeakerBroke, converse
+from rl.llm.rollout.player import Sampling
+from rl.llm.rollout.rollout import Rollout
+from rl.llm.tasks.env import Message
+from rl.llm.tasks.task import LoadedTask
 from rl.ops.seeding import derive_seed
 
 OUT_OF_ROOM = re.compile("context (length|size|window)", re.IGNORECASE)

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from rl.core.rl_module.spec import Blueprint
-from rl.llm import pretrained
-from rl.llm.module import export_model
+from rl.llm.generation.sampling import Completion, Request
+from rl.llm.model import pretrained
+from rl.llm.model.module import export_model
 from rl.llm.remote.generator import RemoteGenerator, root_of
 from rl.llm.remote.http import Http
-from rl.llm.sampling import Completion, Request
-from rl.llm.service_settings import API_KEY_ENV
+from rl.llm.remote.settings import API_KEY_ENV
 
 # A server that was restarted has lost its weights. This is too short for a restart, so the run ends instead.
 RETRY_S = 5.0

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from rl.core.rl_module.spec import Blueprint
-from rl.llm import pretrained
-from rl.llm.generator import GenerationFailed
+from rl.llm.generation.generator import GenerationFailed
+from rl.llm.generation.sampling import Completion, Request
+from rl.llm.model import pretrained
 from rl.llm.remote.http import Http, Refused
-from rl.llm.sampling import Completion, Request
 
 WRONG_SET_UP = (401, 403, 404, 405)
 LOAD_ATTEMPTS = 3

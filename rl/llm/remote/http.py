@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from rl.llm.service_settings import API_KEY_ENV
+from rl.llm.remote.settings import API_KEY_ENV
 
 logger = logging.getLogger(__name__)
 CONNECT_TIMEOUT_S, FIRST_PAUSE_S, LONGEST_PAUSE_S, QUIET_S = 10.0, 0.05, 2.0, 5.0

@@ -1,7 +1,7 @@
 """An SGLang server as a generator."""
 
+from rl.llm.generation.sampling import Completion, Request
 from rl.llm.remote.disk_generator import DiskGenerator
-from rl.llm.sampling import Completion, Request
 
 
 class SGLangGenerator(DiskGenerator):

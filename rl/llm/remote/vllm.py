@@ -1,9 +1,9 @@
 """A vLLM server as a generator."""
 
+from rl.llm.generation.sampling import Completion, Request
 from rl.llm.remote.disk_generator import DiskGenerator
 from rl.llm.remote.generator import completion_body
 from rl.llm.remote.http import Refused
-from rl.llm.sampling import Completion, Request
 
 # The server would otherwise take these from the model's generation config.
 NEUTRAL = {"min_p": 0.0, "repetition_penalty": 1.0}

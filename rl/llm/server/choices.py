@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl.llm.chat import Chat
-from rl.llm.engine import Token
-from rl.llm.generator import EmbeddedGenerator
-from rl.llm.sampling import Request
+from rl.llm.chat.template import Chat
+from rl.llm.generation.engine import Token
+from rl.llm.generation.generator import EmbeddedGenerator
+from rl.llm.generation.sampling import Request
 
 # How the calls begin that the default parser reads: anywhere in a reply, and as the whole of it.
 CALL_TAG, WHOLE_CALLS = "<tool_call>", ("{", "<|python_tag|>")

@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rl.llm.service_settings import ServerSettings
+from rl.llm.remote.settings import ServerSettings
 
 Body = TypeVar("Body", bound=pydantic.BaseModel)
 HEALTH = "/health"

@@ -13,15 +13,15 @@ from fastapi import Request as HTTPRequest
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from rl.core.rl_module.spec import Blueprint
-from rl.llm.chat import Chat
-from rl.llm.generator import EmbeddedGenerator
-from rl.llm.sampling import Request
+from rl.llm.chat.template import Chat
+from rl.llm.generation.generator import EmbeddedGenerator
+from rl.llm.generation.sampling import Request
+from rl.llm.remote.settings import ServerSettings
+from rl.llm.remote.shared_folder import SharedFolder
 from rl.llm.server.bodies import ChatBody, CompletionBody, WeightsBody
 from rl.llm.server.choices import Choice, Reading
 from rl.llm.server.hosting import HEALTH, make_app, queue_is_full, read_body
 from rl.llm.server.replies import Reply
-from rl.llm.service_settings import ServerSettings
-from rl.llm.shared_folder import SharedFolder
 from rl.weights import MissingWeights
 
 LONG_TEXT = 20_000  # More characters than this are tokenised off the event loop.

@@ -13,13 +13,13 @@ from pydantic import BaseModel, Field
 from starlette.responses import JSONResponse, Response
 
 from rl.errors import suggest
-from rl.llm.conversation import Limits
-from rl.llm.env import finite
+from rl.llm.remote.settings import ServerSettings
+from rl.llm.rollout.conversation import Limits
 from rl.llm.server.bodies import ChatMessage
 from rl.llm.server.hosting import HEALTH, make_app, queue_is_full, read_body
-from rl.llm.service_settings import ServerSettings
-from rl.llm.session import Session
-from rl.llm.tasks import LoadedTask
+from rl.llm.tasks.env import finite
+from rl.llm.tasks.session import Session
+from rl.llm.tasks.task import LoadedTask
 
 logger = logging.getLogger(__name__)
 VALIDATION_SUFFIX = "-validation"

@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 from starlette.responses import JSONResponse, Response
 
-from rl.llm.generator import GenerationFailed
+from rl.llm.generation.generator import GenerationFailed
+from rl.llm.generation.sampling import Request
 from rl.llm.remote import SGLangGenerator, VLLMGenerator
-from rl.llm.sampling import Request
-from rl.llm.shared_folder import AsLoaded
+from rl.llm.remote.shared_folder import AsLoaded
 from tests.llm.helpers import MODULE, grpo
 from tests.services.doubles import VLLM, SGLang
 from tests.services.helpers import hosted

@@ -11,12 +11,12 @@ import openai
 import pytest
 import torch
 
-from rl.llm import engine
-from rl.llm.engine import Token
+from rl.llm.generation import engine
+from rl.llm.generation.engine import Token
+from rl.llm.remote.settings import ServerSettings
+from rl.llm.remote.shared_folder import SharedFolder, wait_until
 from rl.llm.server.hosting import listen
 from rl.llm.server.inference import Inference
-from rl.llm.service_settings import ServerSettings
-from rl.llm.shared_folder import SharedFolder, wait_until
 from rl.weights import WeightsHandle, pack
 from tests.llm.helpers import END, chat, plain_logprobs
 from tests.services.helpers import hosted, inference_server, job_of

@@ -1,0 +1,84 @@
+"""An algorithm that trains one language model, and keeps its own folder of checkpoints and logs."""
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.common.llm.config import LLMConfig
+from rl.core.learner.learner import STEPS_SAMPLED
+from rl.data.batch import Batch
+from rl.data.columns import DEFAULT_MODULE_ID
+from rl.llm.model.module import export_model
+from rl.run.llm_report import Report
+from rl.run.step_folders import STATE, StepFolders
+from rl.training import saving
+
+
+class LLMAlgorithm(Algorithm):
+    """One `train()` is one step. With a `save_path`, building it resumes from the latest step saved there."""
+
+    config_class = LLMConfig
+
+    def __init__(self, config: LLMConfig) -> None:
+        super().__init__(config.planned() if isinstance(config, LLMConfig) else config)
+
+    def setup(self, config: Any) -> None:
+        self.folders = StepFolders(config.save_path, config.max_checkpoints) if config.save_path else None
+        if latest := self.folders and self.folders.latest():
+            self.restore_from_path(latest / STATE)
+        self.report = self.make_report()
+        self._exits.callback(self.report.close)
+
+    def make_report(self) -> Report:
+        return Report(self.config, self.iteration)
+
+    @property
+    def finished(self) -> bool:
+        """Whether `max_steps` steps have run."""
+        return self.config.max_steps is not None and self.iteration >= self.config.max_steps
+
+    def fit(self) -> list[dict[str, Any]]:
+        """Train until `max_steps`, and return the result of each step that this call ran."""
+        if self.config.max_steps is None:
+            raise ValueError("fit() would never end. Set training(max_steps=...), or call train() in your own loop.")
+        return [self.train() for _ in range(self.iteration, self.config.max_steps)]
+
+    def train(self) -> dict[str, Any]:
+        if self.finished:
+            raise ValueError(f"All max_steps={self.config.max_steps} steps have run. Raise that to go on.")
+        result = super().train()
+        self.report.step(result)
+        if self.folders and (self.finished or self.iteration % (self.config.save_interval or float("inf")) == 0):
+            self.save_step()
+        return result
+
+    def learn(self, batches: Mapping[str, Batch]) -> None:
+        """One step's update. Schedules count steps."""
+        started, tokens = time.perf_counter(), len(batches[DEFAULT_MODULE_ID])
+        self.learner_group.update(batches, timesteps={STEPS_SAMPLED: self.iteration + 1})
+        seconds, learners = time.perf_counter() - started, max(1, self.config.num_learners)
+        rates = {"tokens_per_s": tokens / seconds, "tokens_per_s_per_learner": tokens / seconds / learners}
+        self.metrics.log_dict({"timers": {"learn_s": seconds}, "learners": {DEFAULT_MODULE_ID: rates}}, reduce="item")
+
+    def save_step(self) -> str:
+        """Write `global_step_N/` into `save_path` now, and return its path."""
+        if self.folders is None:
+            raise ValueError("save_step() has no folder. Set checkpointing(save_path=...), or use export(folder).")
+        # Tasks may hold a whole data set, a reward model or an open connection, and a rerun brings its own.
+        declared = self.config.declared_settings()
+        config = self.config.copy().update_from_dict({name: declared[name].default for name in self.config.driver_only})
+        self.report.flush()
+        with self.metrics.log_time(("timers", "save_s")), self.folders.writing(self.iteration) as folder:
+            self.export(folder)
+            saving.save(folder / STATE, config, self._modules, self.get_state())
+        return str(self.folders.latest())
+
+    def export(self, folder: str | os.PathLike[str]) -> str:
+        """Write the model and its tokenizer for `from_pretrained`, with any LoRA adapters merged in."""
+        weights, path = self.learner_group.handles[DEFAULT_MODULE_ID], Path(folder).expanduser().resolve()
+        export_model(self.config.blueprint(), weights, path)
+        self.env_runner_group.chat.tokenizer.save_pretrained(path)
+        return str(path)

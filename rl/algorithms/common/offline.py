@@ -1,0 +1,156 @@
+"""What BC and MARWIL share: the data's settings, readers in place of env runners, and the step."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import gymnasium as gym
+
+from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.setting import NONE, PATH, Kind, number, one_of, setting, whole
+from rl.env_runners.envs import EnvDescription
+from rl.offline.dataset import Dataset
+from rl.offline.episode import Spaces
+from rl.offline.reader import DataReaderGroup, ReaderConfig
+from rl.offline.stream import Share
+from rl.runtime import LocalRuntime, Runtime
+from rl.training import assembly
+
+AUTO_PIECE_LENGTH, AUTO_HOLDOUT_SHARE = 16, 0.1
+
+
+def _names_columns(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(map(_names_columns, value.values()))
+    names = value if isinstance(value, list | tuple) and value else [value]
+    return all(isinstance(name, str | int) for name in names)
+
+
+SPACE = NONE | Kind("a Gymnasium space", lambda value: isinstance(value, gym.Space))
+PATHS = PATH | Kind("a list of paths", lambda value: isinstance(value, list | tuple) and all(map(PATH.accepts, value)))
+SCHEMA = Kind("a dict from field to a column's name or a list of them", lambda v: type(v) is dict and _names_columns(v))
+_SELF_PLAY = [name for name, own in AlgorithmConfig.declared_settings().items() if own.section == "self_play"]
+
+
+# fmt: off
+class OfflineConfig(AlgorithmConfig):
+    """Here an env runner reads files, and a step is a row that has been read. An env serves only to evaluate."""
+
+    not_applicable: ClassVar[tuple[str, ...]] = ("record_infos", *_SELF_PLAY)
+
+    minibatch_size = 256
+    min_sample_timesteps_per_iteration = 20_000
+    observation_space: Any = setting("environment", None, SPACE,
+        "Needed if there is no env, and the data is a table of your own.")
+    action_space: Any = setting("environment", None, SPACE,
+        "The same.")
+    input_: Any = setting("offline_data", None, NONE | PATHS,
+        "A folder of recorded episodes, a table, a glob pattern, `minari:ID`, or a list of those.")
+    input_read_schema: dict[str, Any] = setting("offline_data", {}, SCHEMA,
+        "Which of a table's columns hold each field, where their names differ.")
+    input_decimal: str = setting("offline_data", ".", one_of(".", ","),
+        "The decimal mark of a CSV file.")
+    input_shuffle_bytes: int = setting("offline_data", 64 << 20, whole(1),
+        "How much data each reader holds and shuffles at a time.")
+    holdout_share: Any = setting("offline_data", "auto", one_of("auto") | number(0, 0.9),
+        "The share of episodes kept for evaluation. `auto` is 0.1 if there is nothing else to evaluate on, or else 0.")
+    # fmt: on
+
+    def validate(self) -> None:
+        super().validate()
+        name, evaluation = self.algo_class.__name__, assembly.evaluation_config(self)
+        if not self.explore or self.output:
+            raise ValueError(f"{name} plays only when it evaluates. Set explore and output in evaluation_config.")
+        if self.num_gpus_per_env_runner:
+            raise ValueError(f"{name}'s runners read files. Set num_gpus_per_env_runner in evaluation_config.")
+        if (self.observation_space is None) != (self.action_space is None):
+            raise ValueError("Give both observation_space and action_space, or neither.")
+        if evaluation.env is not None and self.observation_space is not None:
+            raise ValueError("The spaces come from the env. Drop observation_space and action_space.")
+        if not self.evaluates_live and (self.evaluation_num_env_runners > 1 or evaluation.output):
+            raise ValueError("An evaluation on data has one reader, and plays no episodes. Drop output and the others.")
+
+    @property
+    def evaluates_live(self) -> bool:
+        """Whether evaluation plays in an env. Otherwise it reads data that is not trained on."""
+        return assembly.evaluation_config(self).env is not None and not self.held_out_input and not self.share_held_out
+
+    @property
+    def held_out_input(self) -> Any:
+        return (self.evaluation_config or {}).get("input_")
+
+    @property
+    def share_held_out(self) -> float:
+        if self.holdout_share != "auto":
+            return float(self.holdout_share)
+        return 0.0 if assembly.evaluation_config(self).env is not None or self.held_out_input else AUTO_HOLDOUT_SHARE
+
+    def needs_rewards(self) -> bool:
+        return False
+
+
+class OfflineAlgorithm(Algorithm):
+    """Read a batch, and train on it."""
+
+    def training_step(self) -> None:
+        self.learner_group.update(self.env_runner_group.sample(self.config.total_train_batch_size))
+        self.learner_group.broadcast_weights(self.env_runner_group)  # For connectors' statistics and recurrent states.
+
+    def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
+        config = self.config
+        if not in_evaluation:
+            reader = self._reader = _reader_config(config)
+        elif config.evaluates_live:
+            return super().make_env_runner_group(runtime, in_evaluation)
+        elif config.held_out_input:
+            reader = replace(self._reader, data=replace(self._reader.data, inputs=config.held_out_input), share=Share())
+        else:
+            reader = replace(self._reader, share=Share(holdout_share=config.share_held_out, held_out=True))
+        config = assembly.evaluation_config(config) if in_evaluation else config
+        runtime = runtime if config.num_env_runners else LocalRuntime()
+        return DataReaderGroup(runtime, reader, assembly.pool_config(config, in_evaluation), config.max_lag)
+
+    def end_iteration(self, evaluates: bool) -> dict[str, Any]:
+        """The only episodes played are the evaluation's, so limits and plots find its figures in the usual place."""
+        result = super().end_iteration(evaluates)
+        if evaluates and self.config.evaluates_live:
+            played = result["evaluation"]["env_runners"]
+            figures = {name: value for name, value in played.items() if name.startswith("episode_")}
+            self.metrics.log_dict(figures, key="env_runners", window=1)
+        return result
+
+
+def _reader_config(config: OfflineConfig) -> ReaderConfig:
+    name = config.algo_class.__name__
+    if not config.input_:
+        raise ValueError(f"{name} learns from data. Set offline_data(input_=...), or in `rl train`, --set input_=DIR.")
+    data = Dataset(
+        inputs=config.input_,
+        schema=config.input_read_schema,
+        decimal=config.input_decimal,
+        needs_rewards=config.needs_rewards(),
+        needs_ends=name * config.needs_rewards(),
+    )
+    evaluation = assembly.evaluation_config(config)
+    if evaluation.env is not None:  # The data stays unopened for now, so a checkpoint can be evaluated without it.
+        env = assembly.describe_env(evaluation)
+        data = replace(data, spaces={a: Spaces(s, env.action_spaces[a]) for a, s in env.observation_spaces.items()})
+    else:
+        given: dict[Any, Spaces] = {None: Spaces(config.observation_space, config.action_space)}
+        data = replace(data, spaces=data.own_spaces() if config.observation_space is None else given)
+        first = next((episode for source in data.sources() for episode in data.episodes(source)), None)
+        spaces = dict(data.spaces)
+        if first and first.agent_id is not None and None in spaces:
+            spaces[first.agent_id] = spaces.pop(None)
+        observations, actions = ({agent: own[kind] for agent, own in spaces.items()} for kind in (0, 1))
+        env = EnvDescription(observations, actions, mask_in_info=bool(first and first.action_mask is not None))
+    length = AUTO_PIECE_LENGTH if isinstance(config.rollout_fragment_length, str) else config.rollout_fragment_length
+    return ReaderConfig(
+        data=data,
+        description=env,
+        share=Share(count=max(1, config.num_env_runners), holdout_share=config.share_held_out),
+        window_bytes=config.input_shuffle_bytes,
+        piece_length=None if config.batch_mode == "complete_episodes" else length,
+        seed=config.seed,
+    )

@@ -1,0 +1,1 @@
+"""The checkpoint folder, and how values are encoded in it."""

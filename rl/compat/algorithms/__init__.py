@@ -1,0 +1,1 @@
+"""Stand-ins for RLlib's algorithms and configs, and for what Tune makes of them."""

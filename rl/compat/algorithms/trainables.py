@@ -1,0 +1,51 @@
+"""From an algorithm's name or class to ours, and to the class that Tune takes for it."""
+
+from functools import cache
+from typing import Any
+
+from rl import compat
+from rl.compat.names import ALGORITHM_NAMES
+from rl.compat.refusals import Refused, refuse_stand_in
+from rl.env.registry import registered_envs
+from rl.errors import suggest
+
+
+def get_algorithm_class(algo: Any) -> Any:
+    """The class for a name in any letter case, or for Tune's adapter. An `Algorithm` subclass stands for itself."""
+    if isinstance(algo, str):
+        names = {name.lower(): name for name in ALGORITHM_NAMES}
+        if algo.lower() not in names:
+            raise ValueError(f"There is no algorithm {algo!r}.{suggest(algo, compat.names.ALGORITHMS, 'Algorithms')}")
+        algo = getattr(compat, names[algo.lower()])
+    refuse_stand_in(algo)
+    return getattr(algo, "algorithm_class", algo)
+
+
+def as_trainable(trainable: Any) -> Any:
+    """For an algorithm's name or class, a `tune.Trainable` that runs ours. Anything else comes back as it is."""
+    if isinstance(trainable, Refused) or (isinstance(trainable, str) and trainable in ALGORITHM_NAMES):
+        trainable = get_algorithm_class(trainable)
+    if not (isinstance(trainable, type) and issubclass(trainable, compat.Algorithm)):
+        return trainable
+    adapter = _adapter(trainable)  # type: ignore[arg-type]
+    for name, creator in registered_envs().items():  # Those from before Ray was imported.
+        compat.register_env(name, creator)
+    return adapter
+
+
+def get_trainable_cls(trainable_name: str) -> Any:
+    """Our trainable for an algorithm's name, or else what Tune has registered under it."""
+    if trainable_name in ALGORITHM_NAMES:
+        return as_trainable(trainable_name)
+    from ray.tune import registry
+
+    if not registry._has_trainable(trainable_name):  # Tune would go on to import RLlib.
+        return as_trainable(get_algorithm_class(trainable_name))
+    return registry.get_trainable_cls(trainable_name)
+
+
+@cache
+def _adapter(algorithm: type) -> type:
+    from rl.compat.algorithms.trial import Trial
+
+    return type(algorithm.__name__, (Trial,), {"algorithm_class": algorithm, "__module__": Trial.__module__})

@@ -1,0 +1,1 @@
+"""Stand-ins for RLlib's modules, distributions and learners."""

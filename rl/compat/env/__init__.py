@@ -1,0 +1,1 @@
+"""Stand-ins for RLlib's envs, episodes, connectors, runners and callbacks."""

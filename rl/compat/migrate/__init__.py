@@ -1,0 +1,1 @@
+"""`rl migrate`, which rewrites RLlib's scripts and converts its checkpoints."""

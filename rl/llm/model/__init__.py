@@ -1,0 +1,1 @@
+"""A Hugging Face model as a module that can be trained."""

@@ -1,0 +1,1 @@
+"""Playing episodes of text, and turning them into batches."""

@@ -1,0 +1,98 @@
+"""Playing whole groups on the generators, for training or validation."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rl.llm.chat.template import Chat
+from rl.llm.generation.pools import Pools
+from rl.llm.generation.sampling import Completion, Request
+from rl.llm.rollout.conversation import Limits, play
+from rl.llm.rollout.rollout import Rollout
+from rl.llm.tasks.task import LoadedTask
+from rl.ops.seeding import derive_seed
+
+logger = logging.getLogger(__name__)
+MAX_WARNINGS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """How a prompt's episodes are drawn."""
+
+    group_size: int = 8
+    concurrency: int = 128
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int | None = None
+    rollout_stale_ratio: float = 0.0
+    held: bool = False
+
+
+class Player:
+    def __init__(self, pools: Pools, chat: Chat, limits: Limits, sampling: Sampling) -> None:
+        self.pools, self.chat, self.limits, self.sampling = pools, chat, limits, sampling
+        self.live = 0
+        self.last_progress = time.monotonic()
+        self.on_room = lambda: None
+        self._warned: set[tuple[str, str]] = set()
+
+    @property
+    def has_room(self) -> bool:
+        return self.live + self.sampling.group_size <= self.sampling.concurrency
+
+    def start(self, task: LoadedTask, row: Any, number: int, seed: int) -> "asyncio.Future[list[Rollout]]":
+        """Start a prompt's episodes. The result is the whole group, failed episodes included."""
+        members = range(self.sampling.group_size)
+        self._count(len(members))
+        episodes = [asyncio.create_task(self._play(task, row, number, member, seed)) for member in members]
+        for episode in episodes:  # Also called for one that is cancelled before it starts.
+            episode.add_done_callback(lambda _: self._count(-1))
+        return asyncio.gather(*episodes)
+
+    async def play_all(self, prompts: Sequence[tuple[LoadedTask, Any]], seed: int) -> list[list[Rollout]]:
+        """A group for each prompt, `concurrency` conversations at a time."""
+        groups: list[asyncio.Future[list[Rollout]]] = []
+        until = asyncio.ALL_COMPLETED if self.pools.lockstep else asyncio.FIRST_COMPLETED
+        try:
+            for number, (task, row) in enumerate(prompts):
+                while not self.has_room and (running := [group for group in groups if not group.done()]):
+                    await asyncio.wait(running, return_when=until)
+                groups.append(self.start(task, row, number, seed))
+            return list(await asyncio.gather(*groups))
+        finally:
+            for group in groups:
+                group.cancel()
+
+    def _count(self, change: int) -> None:
+        self.live, self.last_progress = self.live + change, time.monotonic()
+        self.pools.expect(change)
+        if change < 0:
+            self.on_room()
+
+    async def _play(self, task: LoadedTask, row: Any, number: int, member: int, seed: int) -> Rollout:
+        rng, how = random.Random(derive_seed(seed, "episode", number, member)), self.sampling
+
+        async def sample(prompt: list[int], max_tokens: int) -> tuple[Completion, bool]:
+            stale = rng.random() < how.rollout_stale_ratio
+            options: dict[str, Any] = {name: getattr(how, name) for name in ("temperature", "top_p", "top_k", "held")}
+            request = Request(prompt=prompt, max_tokens=max_tokens, seed=rng.getrandbits(31), **options)
+            completion = await self.pools.generate(request, number, member, stale)
+            self.last_progress = time.monotonic()
+            return completion, stale
+
+        rollout = await play(task, row, self.chat, sample, self.limits, rng.getrandbits(63))
+        if rollout.error:
+            self._warn(task.name, rollout.error)
+        return rollout
+
+    def _warn(self, task: str, error: str) -> None:
+        """Once for each line of code that fails. The counts are in the metrics."""
+        place = task, error.rpartition("(")[2]
+        if place not in self._warned and len(self._warned) < MAX_WARNINGS:
+            self._warned.add(place)
+            logger.warning("An episode of task %r failed, and is left out: %s", task, error)

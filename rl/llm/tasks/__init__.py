@@ -1,0 +1,1 @@
+"""What a model is trained on: tasks, their rows, their envs and their tools."""

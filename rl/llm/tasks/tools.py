@@ -1,0 +1,75 @@
+"""Plain Python functions as tools."""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pydantic
+
+from rl.llm.tasks import user_code
+
+
+def tool_schema(tool: Any) -> dict[str, Any]:
+    """OpenAI's description of a function, from its name, docstring and annotations. A description is kept."""
+    if isinstance(tool, Mapping):
+        return dict(tool)
+    if not (inspect.isfunction(tool) or inspect.ismethod(tool)):
+        raise TypeError(f"A tool must be a function, a method or an OpenAI schema, not {tool!r:.80}.")
+    function = {"name": tool.__name__, "description": inspect.getdoc(tool) or "", "parameters": _arguments(tool)[1]}
+    return {"type": "function", "function": function}
+
+
+async def call_tools(message: Mapping[str, Any], tools: Sequence[Callable[..., Any]]) -> list[dict[str, Any]]:
+    """Run an assistant message's tool calls in order, and return a tool message for each.
+
+    An unknown name or wrong arguments are the model's mistake, and it is told so. An error in a tool is raised.
+    """
+    by_name, replies = {tool.__name__: tool for tool in tools}, []
+    for call in message.get("tool_calls") or ():
+        name = call["function"]["name"]
+        content = await _answer(by_name[name], call["function"]["arguments"]) if name in by_name else None
+        content = f"Error: there is no tool {name!r}." if content is None else content
+        replies.append({"role": "tool", "tool_call_id": call["id"], "name": name, "content": content})
+    return replies
+
+
+async def _answer(tool: Callable[..., Any], arguments: str) -> str:
+    checker = _arguments(tool)[0]
+    try:
+        given = checker.model_validate_json(arguments)
+    except pydantic.ValidationError as error:
+        return "Error: " + "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+    result = await user_code.call(tool, **{str(checker.model_fields[key].alias): value for key, value in given})
+    try:
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=_plain)
+    except TypeError:
+        raise TypeError(f"The tool {tool.__name__} returned {result!r:.80}. Return text or JSON values.") from None
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError
+    return value.tolist()
+
+
+def _arguments(tool: Callable[..., Any]) -> tuple[type[pydantic.BaseModel], dict[str, Any]]:
+    return _checker(getattr(tool, "__func__", tool), inspect.ismethod(tool))  # Each env binds its methods anew.
+
+
+@lru_cache(maxsize=256)
+def _checker(function: Callable[..., Any], is_method: bool) -> tuple[type[pydantic.BaseModel], dict[str, Any]]:
+    hints, fields = typing.get_type_hints(function, include_extras=True), dict[str, Any]()
+    for number, p in enumerate(list(inspect.signature(function).parameters.values())[is_method:]):
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):  # By alias, since pydantic reserves names such as `json`.
+            default: Any = ... if p.default is p.empty else p.default
+            fields[f"field_{number}"] = hints.get(p.name, Any), pydantic.Field(default, alias=p.name)
+    options = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    checker = pydantic.create_model("Arguments", __config__=options, **fields)
+    schema = checker.model_json_schema()
+    for described in (schema, *schema["properties"].values()):  # They would only lengthen every prompt.
+        described.pop("title", None)
+    del schema["additionalProperties"]
+    return checker, schema

@@ -1,0 +1,1 @@
+"""From settings to parts: the modules, the league, evaluation and saving."""

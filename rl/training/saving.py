@@ -1,0 +1,148 @@
+"""What an algorithm puts into a checkpoint, and how it takes one over."""
+
+import os
+import random
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.checkpoint import checkpoint
+from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
+from rl.core.rl_module.spec import Blueprint
+from rl.env.registry import imports_a_module, is_known_everywhere, resolve
+from rl.training.league import Matchmaker
+from rl.training.module_registry import ModuleRegistry
+from rl.training.own_code import OwnCode
+
+Path = str | os.PathLike[str]
+
+
+def save(path: Path, config: AlgorithmConfig, modules: ModuleRegistry, state: dict[str, Any]) -> str:
+    mapping_fn, module_filter = modules.mapping_fn, modules.learners.module_filter
+    follows = mapping_fn is modules.configured_mapping_fn or isinstance(mapping_fn, Matchmaker)  # From the league.
+    is_registered = isinstance(config.env, str) and not is_known_everywhere(config.env)
+    objects = {
+        "algorithm": _family(config["algo_class"]),
+        "config_class": type(config),
+        "config": config.to_dict(),
+        "registered_env": resolve(config.env) if is_registered else None,
+        "modules": {module_id: vars(blueprint) for module_id, blueprint in modules.learners.blueprints.items()},
+        "added": {module_id: dict(overrides) for module_id, overrides in modules.added.items()},
+        "removed": [key for key in modules.configured if key not in modules.learners.blueprints],
+        "mapping_fn": None if follows else mapping_fn,
+        "module_filter": None if module_filter is config.policies_to_train else module_filter,
+    }
+    return str(checkpoint.write(path, state, objects))
+
+
+def open_algorithm(path: Path, trust: bool = False) -> Checkpoint:
+    saved = Checkpoint(path, trust)
+    if "algorithm" not in saved.keys():  # noqa: SIM118
+        raise ValueError(f"The checkpoint at {saved.folder} is a LearnerGroup's. Restore it into one of those.")
+    return saved
+
+
+def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None) -> AlgorithmConfig:
+    """The config that was saved. A setting among `overrides` is not read, and so needs no trust."""
+    overrides = overrides or {}
+    settings = {name: saved.object("config", name) for name in saved.keys("config") if name not in overrides}
+    for env in settings.get("env"), (settings.get("evaluation_config") or {}).get("env"):
+        if imports_a_module(env) and not saved.trust:
+            raise NeedsTrust(saved.folder, f"the module of its env {env:.200}")
+    if isinstance(settings.get("env"), str):
+        settings["env"] = _known_here(settings["env"]) or saved.object("registered_env") or settings["env"]
+    config: AlgorithmConfig = saved.object("config_class")()
+    vars(config).update(dict.fromkeys(settings.keys() - vars(config).keys()))  # A subclass may add attributes.
+    return config.update_from_dict({**settings, **overrides})
+
+
+def restore(
+    saved: Checkpoint, config: AlgorithmConfig, modules: ModuleRegistry, set_state: Callable[[dict[str, Any]], None]
+) -> None:
+    """Check the checkpoint against the algorithm; then take its added modules, mapping, filter and state."""
+    if saved.object("algorithm") != (family := _family(config["algo_class"])):
+        raise ValueError(
+            f"The checkpoint at {saved.folder} is {saved.object('algorithm')}'s, not {family}'s. "
+            "To take only a module's weights, use load_module."
+        )
+    own_code = OwnCode(config.to_dict())
+    state, module_ids, added = saved.state(), saved.keys("modules"), saved.object("added", own_code=own_code)
+    expected = modules.configured.keys() - set(saved.object("removed"))
+    if {*module_ids, *expected} != expected | added.keys() or not expected <= set(module_ids):
+        raise ValueError(
+            f"The checkpoint has the modules {sorted(module_ids)}, and the config has {sorted(modules.configured)}. "
+            "Use Algorithm.from_checkpoint, or give the config the same policies."
+        )
+    present = modules.learners.blueprints
+    modules.learners.check_state(state["learner_group"])
+    missing = {
+        key: modules.configured.get(key) or _added_blueprint(saved, key, modules, own_code)
+        for key in module_ids
+        if key not in present
+    }
+    mapping_fn, module_filter = (_function(saved, name, own_code) for name in ("mapping_fn", "module_filter"))
+
+    for module_id, blueprint in missing.items():
+        modules.add(module_id, blueprint, added.get(module_id, {}))
+    for module_id in [key for key in present if key not in module_ids]:
+        modules.remove(module_id)
+    modules.remap(mapping_fn or modules.configured_mapping_fn)
+    state["learner_group"].setdefault("module_filter", module_filter or modules.configured_filter)
+    set_state(state)
+
+
+def global_generators(seed: int | None) -> dict[str, Any] | None:
+    """Users' code and dropout draw from these. Only a seeded run has taken them over."""
+    if seed is None:
+        return None
+    version, words, gaussian = random.getstate()
+    python = version, np.array(words), gaussian
+    return {"seed": seed, "python": python, "numpy": np.random.get_state(legacy=False), "torch": torch.get_rng_state()}
+
+
+def set_global_generators(seed: int | None, state: Mapping[str, Any] | None) -> None:
+    if state and state["seed"] == seed:
+        version, words, gaussian = state["python"]
+        random.setstate((version, tuple(words.tolist()), gaussian))
+        np.random.set_state(state["numpy"])
+        torch.set_rng_state(state["torch"].clone())
+
+
+def _known_here(env: str) -> str | None:
+    try:
+        resolve(env)
+    except ValueError:  # A new process has registered nothing.
+        return None
+    return env
+
+
+def _added_blueprint(saved: Checkpoint, module_id: str, modules: ModuleRegistry, own_code: OwnCode) -> Blueprint:
+    """All modules have the config's connectors."""
+    fields = {
+        name: saved.object("modules", module_id, name, own_code=own_code)
+        for name in saved.keys("modules", module_id)
+        if name != "connectors"
+    }
+    return Blueprint(**fields, connectors=next(iter(modules.configured.values())).connectors)
+
+
+def _function(saved: Checkpoint, name: str, own_code: OwnCode) -> Any:
+    try:
+        return saved.object(name, own_code=own_code)
+    except NeedsTrust as error:
+        warnings.warn(
+            f"The checkpoint at {saved.folder} has {error.what}, which was set while training and cannot be rebuilt "
+            "from this config's code, so the config's is used. Set it again in on_checkpoint_loaded, or pass "
+            "trust=True to load it.",
+            stacklevel=4,
+        )
+        return None
+
+
+def _family(algo_class: type) -> str:
+    """The built-in algorithm that this is or extends."""
+    return next(base.__name__ for base in algo_class.__mro__ if base.__module__.startswith("rl.algorithms."))
