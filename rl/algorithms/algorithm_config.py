@@ -5,30 +5,32 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from rl.algorithms.registry import algorithm_class
-from rl.algorithms.setting import Setting
 from rl.callbacks import HOOKS
 from rl.config.sections import CommonSettings
+from rl.config.setting import Setting
+from rl.core.learner import Learner, LearnerGroup
 from rl.core.rl_module.default_module import DefaultRLModule
 from rl.core.rl_module.model_config import DefaultModelConfig
 from rl.core.rl_module.rl_module import RLModule
 from rl.core.rl_module.spec import MultiRLModuleSpec, RLModuleSpec
 from rl.errors import suggest
 from rl.runtime import Resources
+from rl.training.assembly import remote_workers, standalone_learner_group
+from rl.training.validation import validate
 
 if TYPE_CHECKING:
     from rl.algorithms.algorithm import Algorithm
-    from rl.core.learner import Learner, LearnerGroup
 
 
 class AlgorithmConfig(CommonSettings):
     """PPO's config, or that of `algo_class`: a name or an `Algorithm` subclass.
 
     Each method takes its section's settings as keywords, which docs/settings.md lists. A subclass adds one with
-    `name = setting(...)` from `rl.algorithms.setting`, and changes a default by assigning it.
+    `name = setting(...)` from `rl.config.setting`, and changes a default by assigning it.
     """
 
     default_algo: ClassVar[Any] = None
-    default_learner_class: ClassVar[type["Learner"] | None] = None
+    default_learner_class: ClassVar[type[Learner] | None] = None
     default_module_class: ClassVar[type[RLModule]] = DefaultRLModule
     runner_class: ClassVar[Any] = None  # A subclass of EnvRunner, or a callable like one.
     # Inherited settings that mean nothing to this algorithm. They keep their defaults, and setting one is refused.
@@ -144,10 +146,8 @@ class AlgorithmConfig(CommonSettings):
 
     build_algo = build
 
-    def build_learner_group(self, *, env: Any = None, spaces: Mapping[str, Any] | None = None) -> "LearnerGroup":
+    def build_learner_group(self, *, env: Any = None, spaces: Mapping[str, Any] | None = None) -> LearnerGroup:
         """A `LearnerGroup` alone. Spaces come from `spaces={id: (observation, action)}`, an env, or the config's."""
-        from rl.training.assembly import standalone_learner_group
-
         return standalone_learner_group(self.copy(), env, spaces)
 
     def module_options(self) -> Mapping[str, Any]:
@@ -156,14 +156,10 @@ class AlgorithmConfig(CommonSettings):
 
     def remote_workers(self) -> list[Resources]:
         """What each of the workers that this config runs on Ray needs."""
-        from rl.training.assembly import remote_workers
-
         return remote_workers(self)
 
     def validate(self) -> None:
         """Refuse values that are wrong, alone or together."""
-        from rl.training.validation import validate
-
         validate(self)
 
     def get_config_for_module(self, module_id: str) -> Self:

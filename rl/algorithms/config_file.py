@@ -14,10 +14,10 @@ from torch.optim import lr_scheduler
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.registry import ALGORITHMS, algorithm_class
-from rl.algorithms.setting import Setting
 from rl.callbacks import HOOKS
 from rl.checkpoint import names
 from rl.checkpoint.encoding import space_arguments
+from rl.config.setting import Setting
 from rl.connectors import Connector
 from rl.errors import suggest
 from rl.run.limits import checked_limits

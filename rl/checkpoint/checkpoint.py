@@ -15,10 +15,11 @@ import cloudpickle
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from rl.checkpoint import durable, names
+from rl.checkpoint import durable, moved, names
 from rl.checkpoint.encoding import Code, Encoder, decode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = (1, 2)
 MANIFEST, BEST = "checkpoint.json", "best.json"
 SUFFIXES = {"state": "json", "tensors": "safetensors", "code": "pkl"}
 _PART = re.compile(r"(state|tensors|code)-[0-9a-f]{12}\.(json|safetensors|pkl)")
@@ -133,10 +134,10 @@ class Checkpoint:
 
     def _read(self) -> None:
         manifest = json.loads((self.folder / MANIFEST).read_bytes())
-        if (version := manifest["format_version"]) != FORMAT_VERSION:
+        if (version := manifest["format_version"]) not in READABLE_FORMATS:
             raise _Refusal(
                 f"The checkpoint at {self.folder} has format {version!r:.20}, and this version of rlcore reads "
-                f"format {FORMAT_VERSION}. Upgrade rlcore."
+                f"formats up to {FORMAT_VERSION}. Upgrade rlcore."
             )
         paths = {}
         for role, listed in manifest["files"].items():
@@ -174,7 +175,7 @@ class Checkpoint:
             names.import_from(self._document["import_from"])
             start, stop = self._document["code"][code.index]
             try:
-                self._loaded[code.index] = pickle.loads(self._pickles[start:stop])
+                self._loaded[code.index] = moved.unpickle(self._pickles[start:stop])
             except Exception as error:
                 raise _Refusal(
                     f"{code.name} cannot be loaded from the checkpoint at {self.folder} ({error!r}). Its module "

@@ -2,10 +2,8 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any
@@ -14,23 +12,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl.checkpoint import names
+from rl.checkpoint import classes, names
 
-# Only classes in these packages, and of these kinds, are ever looked up by a name from a checkpoint.
-_PACKAGES = (
-    *(f"rl.{name}." for name in ("algorithms", "compat", "connectors", "core", "env", "llm", "offline")),
-    "torch.optim.",
-)
-_KINDS = {
-    "Algorithm",
-    "AlgorithmConfig",
-    "Connector",
-    "Learner",
-    "MultiAgentEnv",
-    "RLModule",
-    "Optimizer",
-    "LRScheduler",
-}
 _COLLECTIONS: dict[str, type] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 
 
@@ -108,15 +91,15 @@ class Encoder:
             return {"$space": [type(value).__name__, inner(arguments)]}
         if type(value) is functools.partial:
             return {"$partial": inner([value.func, value.args, value.keywords])}
-        if _is_built_in(value):
-            return {"$class": names.full_name(value)}
+        if classes.is_built_in(value):
+            return {"$class": classes.stable_name(value)}
         kind, fingerprint, values = "class", None, None
         if isinstance(value, FunctionType):
             kind, fingerprint, values = "function", names.fingerprint(value.__code__), names.bound_values(value)
         elif not isinstance(value, type):
             kind, values = "object", names.constructor_arguments(value)
-            if values is not None and _is_built_in(type(value)) and "Connector" in _kinds_of(type(value)):
-                return {"$connector": [names.full_name(value), inner(values)]}
+            if values is not None and classes.is_built_in(type(value)) and "Connector" in classes.kinds_of(type(value)):
+                return {"$connector": [classes.stable_name(type(value)), inner(values)]}
         index = next((i for i, (_, known) in enumerate(self.code) if known is value), len(self.code))
         self.code[index : index + 1] = [(place, value)]
         described = {"index": index, "name": names.full_name(value), "kind": kind, "fingerprint": fingerprint}
@@ -156,27 +139,8 @@ def decode(value: Any, tensors: dict[str, torch.Tensor], find_code: Callable[[Co
     return inner(value)
 
 
-def _is_built_in(value: Any) -> bool:
-    if not (isinstance(value, type) and value.__module__.startswith(_PACKAGES) and _kinds_of(value)):
-        return False
-    return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value  # Not made by a function.
-
-
-def _kinds_of(cls: type) -> set[str]:
-    return _KINDS & {base.__name__ for base in cls.__mro__ if base.__module__.startswith(_PACKAGES)}
-
-
-def _built_in(name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    is_ours = module.startswith(_PACKAGES) and "__" not in module
-    found = getattr(import_module(module), attribute) if is_ours else None
-    if not _is_built_in(found):
-        raise ValueError(f"{name:.80} is neither a class of ours nor a torch optimiser or scheduler")
-    return found
-
-
 def _connector(name: str, arguments: dict[str, Any]) -> Any:
-    if "Connector" not in _kinds_of(cls := _built_in(name)):
+    if "Connector" not in classes.kinds_of(cls := classes.find(name)):
         raise ValueError(f"{name} is no connector")
     return cls(**arguments)
 
@@ -211,7 +175,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$dict": dict,
     "$float": float,
     "$path": Path,
-    "$class": _built_in,
+    "$class": classes.find,
     "$scalar": lambda content: np.dtype(content[0]).type(content[1]),
     "$objects": lambda content: _objects(*content),
     "$space": lambda content: _SPACES[content[0]](**content[1]),

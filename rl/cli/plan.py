@@ -8,10 +8,10 @@ from typing import Any
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.config_file import from_document, other_reading, to_document
-from rl.algorithms.setting import NONE, POSITIVE, TEXT, whole
 from rl.cli.presets import default_config
 from rl.cli.tuned import preset_config
 from rl.config.documents import is_config_file, read_document, with_overrides
+from rl.config.setting import NONE, POSITIVE, TEXT, whole
 from rl.env.registry import resolve
 from rl.errors import suggest
 from rl.run.folder import RESOLVED

@@ -10,39 +10,40 @@ ALGORITHM_NAMES = (*ALGORITHMS, "CQL", "DreamerV3", "IQL")
 
 # By module under `rl`.
 _DEFINED = {
-    "compat.algorithm": "Algorithm",
-    "compat.algorithms": " ".join(f"{name} {name}Config" for name in ALGORITHMS) + " Impala ImpalaConfig",
+    "compat.algorithms.algorithm": "Algorithm",
+    "compat.algorithms.built_in": " ".join(f"{name} {name}Config" for name in ALGORITHMS) + " Impala ImpalaConfig",
     "compat.arrays": """batch convert_to_numpy convert_to_torch_tensor explained_variance flatten_space one_hot resize
         sigmoid softmax unbatch""",
-    "compat.callbacks": "DefaultCallbacks RLlibCallback make_multi_callbacks",
-    "compat.config": "AlgorithmConfig",
-    "compat.connectors": """ConnectorV2 FlattenObservations FrameStackingEnvToModule FrameStackingLearner MeanStdFilter
+    "compat.env.callbacks": "DefaultCallbacks RLlibCallback make_multi_callbacks",
+    "compat.algorithms.config": "AlgorithmConfig",
+    "compat.env.connectors": """ConnectorV2 FlattenObservations FrameStackingEnvToModule FrameStackingLearner MeanStdFilter
         MultiAgentObservationPreprocessor ObservationPreprocessor PrevActionsPrevRewards
         SingleAgentObservationPreprocessor""",
-    "compat.default_modules": """DefaultAPPOTorchRLModule DefaultBCTorchRLModule DefaultDQNTorchRLModule
+    "compat.core.default_modules": """DefaultAPPOTorchRLModule DefaultBCTorchRLModule DefaultDQNTorchRLModule
         DefaultIMPALATorchRLModule DefaultPPORLModule DefaultPPOTorchRLModule DefaultSACTorchRLModule
         PPOTorchRLModule""",
-    "compat.distributions": """TorchCategorical TorchDeterministic TorchDiagGaussian TorchDistribution
+    "compat.core.distributions": """TorchCategorical TorchDeterministic TorchDiagGaussian TorchDistribution
         TorchMultiCategorical TorchMultiDistribution TorchSquashedGaussian""",
-    "compat.envs": """EnvContext EnvError MultiAgentEnv ParallelPettingZooEnv PettingZooEnv make_multi_agent
+    "compat.env.envs": """EnvContext EnvError MultiAgentEnv ParallelPettingZooEnv PettingZooEnv make_multi_agent
         register_env""",
-    "compat.episodes": "MultiAgentEpisode SingleAgentEpisode",
-    "compat.experiments": "add_rllib_example_script_args run_rllib_example_script_experiment should_stop",
-    "compat.groups": "EnvRunnerGroup LearnerGroup",
-    "compat.layers": "get_activation_fn normc_initializer same_padding valid_padding",
-    "compat.learners": """APPOTorchLearner DQNTorchLearner IMPALATorchLearner Learner MARWILTorchLearner
+    "compat.env.episodes": "MultiAgentEpisode SingleAgentEpisode",
+    "compat.algorithms.experiments": "add_rllib_example_script_args run_rllib_example_script_experiment should_stop",
+    "compat.algorithms.groups": "EnvRunnerGroup LearnerGroup",
+    "compat.core.layers": "get_activation_fn normc_initializer same_padding valid_padding",
+    "compat.core.learners": """APPOTorchLearner DQNTorchLearner IMPALATorchLearner Learner MARWILTorchLearner
         PPOTorchLearner SACTorchLearner TorchLearner""",
     "compat.metrics": "MetricsLogger",
-    "compat.modules": """Columns InferenceOnlyAPI MultiRLModule QNetAPI RLModule SampleBatch TargetNetworkAPI
+    "compat.core.modules": """Columns InferenceOnlyAPI MultiRLModule QNetAPI RLModule SampleBatch TargetNetworkAPI
         TorchRLModule ValueFunctionAPI make_target_network""",
-    "compat.open_spiel": "OpenSpielEnv",
+    "compat.env.open_spiel": "OpenSpielEnv",
     "compat.preamble": """DeveloperAPI ExperimentalAPI OldAPIStack OverrideToImplementCustomLogic
         OverrideToImplementCustomLogic_CallToSuperRecommended PublicAPI override try_import_open_spiel
         try_import_pyspiel try_import_tf try_import_torch""",
-    "compat.runner": "EnvRunner MultiAgentEnvRunner SingleAgentEnvRunner VectorMultiAgentEnv",
-    "compat.specs": "DefaultModelConfig MultiRLModuleSpec PolicySpec RLModuleSpec SingleAgentRLModuleSpec",
+    "compat.env.runner": "EnvRunner MultiAgentEnvRunner SingleAgentEnvRunner VectorMultiAgentEnv",
+    "compat.core.model_config": "DefaultModelConfig",
+    "compat.core.specs": "MultiRLModuleSpec PolicySpec RLModuleSpec SingleAgentRLModuleSpec",
     "compat.spellings": "NotProvided",
-    "compat.trainables": "as_trainable get_algorithm_class get_trainable_cls",
+    "compat.algorithms.trainables": "as_trainable get_algorithm_class get_trainable_cls",
     "core.rl_module.distributions": "Distribution",
 }
 HOMES = {name: module for module, names in _DEFINED.items() for name in names.split()}

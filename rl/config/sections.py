@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rl.algorithms import setting as s
-from rl.algorithms.setting import (
+from rl.config import setting as s
+from rl.config.setting import (
     CHECKED_LATER,
     DICT,
     FLAG,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rl.checkpoint.encoding import is_plain
+from rl.checkpoint.moved import current_names
 from rl.checkpoint.names import full_name
 from rl.core.rl_module import RandomRLModule
 from rl.env import snapshot
@@ -36,7 +37,7 @@ def capture(collector: Collector, envs: list[Any], settings: str) -> dict[str, A
 
 def resume(collector: Collector, envs: list[Any], settings: str, state: Mapping[str, Any]) -> bool:
     """Whether the episodes go on. If not, the caller must restart them."""
-    if state.get("settings") != settings:
+    if current_names(state.get("settings", "")) != settings:
         logger.info("Episodes restart: %s.", state.get("missing", "the env, the runner's settings or the seed differ"))
         return False
     state = copy.deepcopy(state)

@@ -6,14 +6,21 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from rl.algorithms.algorithm import Algorithm
-from rl.algorithms.setting import NONE, whole
 from rl.checkpoint import checkpoint, durable
+from rl.config.setting import NONE, whole
 from rl.run.results import RETURN, figure, result_key
 
 LOWEST = "min:"
+
+
+class Saveable(Protocol):
+    """What a series needs of an `Algorithm`."""
+
+    iteration: int
+
+    def save(self, checkpoint_dir: Path) -> str: ...
 
 
 class CheckpointSeries:
@@ -29,7 +36,7 @@ class CheckpointSeries:
         self._key = result_key(f"best_by={best_by!r}", str(best_by).removeprefix(LOWEST))
         self._sign = -1 if best_by.startswith(LOWEST) else 1
 
-    def save(self, algorithm: Algorithm, result: Mapping[str, Any] | None = None) -> Path:
+    def save(self, algorithm: Saveable, result: Mapping[str, Any] | None = None) -> Path:
         """Save the algorithm under its iteration's number. `result` is that iteration's, and ranks it."""
         path = self.folder / f"checkpoint_{algorithm.iteration:06d}"
         if later := [other for other in checkpoint.numbered(self.folder) if _number(other) > algorithm.iteration]:

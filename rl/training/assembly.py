@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.core.learner import LearnerGroup
 from rl.core.learner.learner_group import checked_filter
 from rl.core.learner.settings import Settings
@@ -24,7 +23,7 @@ from rl.runtime import LocalRuntime, Resources, Runtime, runtime_for
 from rl.training.blueprints import blueprint_for, default_mapping, model_config, module_specs
 
 
-def remote_workers(config: AlgorithmConfig) -> list[Resources]:
+def remote_workers(config: Any) -> list[Resources]:
     """Every worker that this config runs on Ray."""
     evaluation = evaluation_config(config)
     return (
@@ -34,7 +33,7 @@ def remote_workers(config: AlgorithmConfig) -> list[Resources]:
     )
 
 
-def evaluation_config(config: AlgorithmConfig) -> AlgorithmConfig:
+def evaluation_config(config: Any) -> Any:
     per_runner = -(-config.evaluation_duration // max(1, config.evaluation_num_env_runners))
     own = {
         "explore": False,
@@ -45,7 +44,7 @@ def evaluation_config(config: AlgorithmConfig) -> AlgorithmConfig:
     return config.copy().update_from_dict(own | (config.evaluation_config or {}))
 
 
-def make_runner_group(config: AlgorithmConfig, remote: Runtime, in_evaluation: bool = False) -> EnvRunnerGroup:
+def make_runner_group(config: Any, remote: Runtime, in_evaluation: bool = False) -> EnvRunnerGroup:
     return EnvRunnerGroup(
         remote if config.num_env_runners else LocalRuntime(),
         _runner_config(config, in_evaluation),
@@ -57,12 +56,12 @@ def make_runner_group(config: AlgorithmConfig, remote: Runtime, in_evaluation: b
     )
 
 
-def pool_config(config: AlgorithmConfig, in_evaluation: bool) -> PoolConfig:
+def pool_config(config: Any, in_evaluation: bool) -> PoolConfig:
     pool: PoolConfig = share_of(config, PoolConfig, resources=_runner_resources(config, in_evaluation))
     return pool
 
 
-def describe_env(config: AlgorithmConfig, with_state: bool = False, close: bool = True) -> EnvDescription:
+def describe_env(config: Any, with_state: bool = False, close: bool = True) -> EnvDescription:
     """The spaces of the config's env, of which one copy is made for this."""
     runner: EnvRunner = (config.runner_class or EnvRunner)(
         replace(_runner_config(config, False), num_envs_per_env_runner=1)
@@ -75,7 +74,7 @@ def describe_env(config: AlgorithmConfig, with_state: bool = False, close: bool 
 
 
 def plan_modules(
-    config: AlgorithmConfig, specs: Mapping[str, RLModuleSpec], env: EnvDescription
+    config: Any, specs: Mapping[str, RLModuleSpec], env: EnvDescription
 ) -> tuple[MappingFn, dict[str, Blueprint]]:
     """Who plays which module in `env`, and how each module is built."""
     if not env.is_multi_agent and len(specs) > 1:
@@ -87,7 +86,7 @@ def plan_modules(
     return mapping_fn, {key: blueprint_for(config, key, spec, env, mapping_fn) for key, spec in specs.items()}
 
 
-def make_learner_group(config: AlgorithmConfig, remote: Runtime, blueprints: Mapping[str, Blueprint]) -> LearnerGroup:
+def make_learner_group(config: Any, remote: Runtime, blueprints: Mapping[str, Blueprint]) -> LearnerGroup:
     learner_class = config.learner_class or config.default_learner_class
     assert learner_class is not None
     return LearnerGroup(
@@ -100,7 +99,7 @@ def make_learner_group(config: AlgorithmConfig, remote: Runtime, blueprints: Map
     )
 
 
-def learner_settings(config: AlgorithmConfig) -> Settings:
+def learner_settings(config: Any) -> Settings:
     """All values but those that hold the user's env or callbacks, which a learner should not have to import."""
     left_out = ("env", "callbacks_class", "callback_functions", "evaluation_config", "algo_class", "_frozen")
     values = {name: value for name, value in vars(config).items() if name not in left_out + config.driver_only}
@@ -109,16 +108,16 @@ def learner_settings(config: AlgorithmConfig) -> Settings:
     return Settings({**values, "total_train_batch_size": config.total_train_batch_size})
 
 
-def needs_env_state(config: AlgorithmConfig, specs: Mapping[str, RLModuleSpec]) -> bool:
+def needs_env_state(config: Any, specs: Mapping[str, RLModuleSpec]) -> bool:
     return any(model_config(config, module_id, spec).get("centralized_critic") for module_id, spec in specs.items())
 
 
-def callback_classes(config: AlgorithmConfig) -> list[Any]:
+def callback_classes(config: Any) -> list[Any]:
     given = config.callbacks_class
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def standalone_learner_group(config: AlgorithmConfig, env: Any, spaces: Mapping[str, Any] | None) -> LearnerGroup:
+def standalone_learner_group(config: Any, env: Any, spaces: Mapping[str, Any] | None) -> LearnerGroup:
     if spaces and not config.policies and not hasattr(config.rl_module_spec, "rl_module_specs"):
         config.policies = list(spaces)
     config.validate()
@@ -143,7 +142,7 @@ def standalone_learner_group(config: AlgorithmConfig, env: Any, spaces: Mapping[
     return group
 
 
-def _runner_config(config: AlgorithmConfig, in_evaluation: bool) -> EnvRunnerConfig:
+def _runner_config(config: Any, in_evaluation: bool) -> EnvRunnerConfig:
     env, callbacks = resolve(config.env), callback_classes(config)
     if config.output:
         from rl.offline.recording import Recording  # It imports pyarrow.
@@ -152,15 +151,15 @@ def _runner_config(config: AlgorithmConfig, in_evaluation: bool) -> EnvRunnerCon
     return share_of(config, EnvRunnerConfig, env=env, callbacks=callbacks, in_evaluation=in_evaluation)
 
 
-def share_of(config: AlgorithmConfig, part: Any, **others: Any) -> Any:
+def share_of(config: Any, part: Any, **others: Any) -> Any:
     """The dataclass `part`, with each field from `others` or else from the setting of its name."""
     return part(**{field.name: config[field.name] for field in fields(part) if field.name not in others}, **others)
 
 
-def _learner_resources(config: AlgorithmConfig) -> Resources:
+def _learner_resources(config: Any) -> Resources:
     return Resources("learner", config.num_cpus_per_learner, config.num_gpus_per_learner)
 
 
-def _runner_resources(config: AlgorithmConfig, in_evaluation: bool) -> Resources:
+def _runner_resources(config: Any, in_evaluation: bool) -> Resources:
     role = "evaluation runner" if in_evaluation else "env runner"
     return Resources(role, config.num_cpus_per_env_runner, config.num_gpus_per_env_runner)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.checkpoint import checkpoint
 from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
 from rl.core.rl_module.spec import Blueprint
@@ -21,7 +20,7 @@ from rl.training.own_code import OwnCode
 Path = str | os.PathLike[str]
 
 
-def save(path: Path, config: AlgorithmConfig, modules: ModuleRegistry, state: dict[str, Any]) -> str:
+def save(path: Path, config: Any, modules: ModuleRegistry, state: dict[str, Any]) -> str:
     mapping_fn, module_filter = modules.mapping_fn, modules.learners.module_filter
     follows = mapping_fn is modules.configured_mapping_fn or isinstance(mapping_fn, Matchmaker)  # From the league.
     is_registered = isinstance(config.env, str) and not is_known_everywhere(config.env)
@@ -46,7 +45,7 @@ def open_algorithm(path: Path, trust: bool = False) -> Checkpoint:
     return saved
 
 
-def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None) -> AlgorithmConfig:
+def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None) -> Any:
     """The config that was saved. A setting among `overrides` is not read, and so needs no trust."""
     overrides = overrides or {}
     settings = {name: saved.object("config", name) for name in saved.keys("config") if name not in overrides}
@@ -55,13 +54,13 @@ def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None) 
             raise NeedsTrust(saved.folder, f"the module of its env {env:.200}")
     if isinstance(settings.get("env"), str):
         settings["env"] = _known_here(settings["env"]) or saved.object("registered_env") or settings["env"]
-    config: AlgorithmConfig = saved.object("config_class")()
+    config: Any = saved.object("config_class")()
     vars(config).update(dict.fromkeys(settings.keys() - vars(config).keys()))  # A subclass may add attributes.
     return config.update_from_dict({**settings, **overrides})
 
 
 def restore(
-    saved: Checkpoint, config: AlgorithmConfig, modules: ModuleRegistry, set_state: Callable[[dict[str, Any]], None]
+    saved: Checkpoint, config: Any, modules: ModuleRegistry, set_state: Callable[[dict[str, Any]], None]
 ) -> None:
     """Check the checkpoint against the algorithm; then take its added modules, mapping, filter and state."""
     if saved.object("algorithm") != (family := _family(config["algo_class"])):

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.callbacks import HOOKS
 from rl.core.learner import Learner
 from rl.errors import require_mapping_fn, suggest
@@ -26,7 +25,7 @@ EVALUATION_SETTINGS = (
 )
 
 
-def validate(config: AlgorithmConfig) -> None:
+def validate(config: Any) -> None:
     for name, declared in config.declared_settings().items():
         declared.check(name, config[name])
     for module_id, overrides in config.algorithm_config_overrides_per_module.items():
@@ -64,7 +63,7 @@ def validate(config: AlgorithmConfig) -> None:
         )
 
 
-def check_module_overrides(config: AlgorithmConfig, module_id: str, overrides: Any) -> None:
+def check_module_overrides(config: Any, module_id: str, overrides: Any) -> None:
     declared = config.declared_settings()
     shared = {name for name, setting in declared.items() if not setting.per_module} | {
         "algo_class",
@@ -73,7 +72,7 @@ def check_module_overrides(config: AlgorithmConfig, module_id: str, overrides: A
     _check_overrides(config, f"The overrides of {module_id!r}", overrides, [n for n in vars(config) if n not in shared])
 
 
-def _check_overrides(config: AlgorithmConfig, owner: str, overrides: Any, allowed: Any) -> None:
+def _check_overrides(config: Any, owner: str, overrides: Any, allowed: Any) -> None:
     if not isinstance(overrides, Mapping):
         raise TypeError(f"{owner} must be a dict of settings, such as {{'lr': 1e-4}}, not {overrides!r}.")
     for name in overrides:

@@ -37,7 +37,7 @@ class WeightStore:
         """Publish a copy of `state_dict` and return its version. With DTensors, all their ranks must call."""
         transport = self._checked(key, version)
         if isinstance(state_dict, Mapping) and any(map(is_sharded, state_dict.values())):
-            from rl.weights.sharding import put_sharded
+            from rl.weights.collective import put_sharded
 
             return put_sharded(
                 state_dict, transport, self.bucket_bytes, lambda whole: self.put_packed(key, whole, version)

@@ -10,8 +10,8 @@ from torch import Tensor
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.common.actor_critic import KLPenaltyLearner, KLPenaltySettings, Terms, predicted_values
 from rl.algorithms.impala.impala import IMPALAConfig, vtrace_columns
-from rl.algorithms.setting import POSITIVE, number, setting, training, whole
 from rl.checkpoint.encoding import is_plain
+from rl.config.setting import POSITIVE, number, setting, training, whole
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.targets import TargetLearner
 from rl.core.rl_module.rl_module import Columnar

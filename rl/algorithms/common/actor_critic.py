@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.setting import FLAG, POSITIVE, SCHEDULE, number, training
+from rl.config.setting import FLAG, POSITIVE, SCHEDULE, number, training
 from rl.core.learner import Learner
 from rl.core.learner.capture.recorder import changing
 from rl.core.learner.minibatches import DeviceBatch

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.setting import FLAG, POSITIVE, SCHEDULE, Kind, number, one_of, setting, training, whole
+from rl.config.setting import FLAG, POSITIVE, SCHEDULE, Kind, number, one_of, setting, training, whole
 from rl.core.learner.replay_learner import is_prioritized
 
 _RLLIB_TYPES = [f"{who}{how}EpisodeReplayBuffer" for who in ("", "MultiAgent") for how in ("", "Prioritized")]

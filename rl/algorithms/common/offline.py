@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.setting import NONE, PATH, Kind, number, one_of, setting, whole
+from rl.config.setting import NONE, PATH, Kind, number, one_of, setting, whole
 from rl.env_runners.envs import EnvDescription
 from rl.offline.dataset import Dataset
 from rl.offline.episode import Spaces

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig
-from rl.algorithms.setting import FLAG, SCHEDULE, Kind, training
+from rl.config.setting import FLAG, SCHEDULE, Kind, training
 from rl.core.learner.replay_learner import ReplayLearner
 from rl.core.rl_module.dqn_module import DQNModule
 from rl.core.rl_module.rl_module import Columnar

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from rl.algorithms import setting as s
 from rl.algorithms.common.llm.config import LLMConfig
 from rl.algorithms.grpo.learner import GRPOLearner
 from rl.algorithms.grpo.placement import generator_resources, split_gpus
-from rl.algorithms.setting import FLAG, NONE, POSITIVE, number, one_of, setting, whole
 from rl.checkpoint.names import NAME
+from rl.config import setting as s
+from rl.config.setting import FLAG, NONE, POSITIVE, number, one_of, setting, whole
 from rl.llm.chat.template import Chat
 from rl.runtime import Resources
 

@@ -11,9 +11,9 @@ from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import Columns
+from rl.llm.model.columns import POSITIONS
 from rl.llm.model.module import ENTROPY, CausalLMModule
 from rl.llm.model.sharding import shard
-from rl.llm.rollout.rollout import POSITIONS
 from rl.ops import token_losses as losses
 from rl.ops.losses import clipped_surrogate
 

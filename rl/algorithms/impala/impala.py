@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.common.actor_critic import ActorCriticConfig, ActorCriticLearner, Terms, checked_values
-from rl.algorithms.setting import POSITIVE, training
+from rl.config.setting import POSITIVE, training
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rl.algorithms.common.actor_critic import gae_columns
 from rl.algorithms.common.offline import OfflineAlgorithm, OfflineConfig
-from rl.algorithms.setting import NONE, POSITIVE, number, training
+from rl.config.setting import NONE, POSITIVE, number, training
 from rl.core.learner import Learner
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.settings import Settings

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.common.actor_critic import ActorCriticConfig, KLPenaltyLearner, KLPenaltySettings, Terms, gae_columns
-from rl.algorithms.setting import NONE, POSITIVE, number, training
+from rl.config.setting import NONE, POSITIVE, number, training
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig
-from rl.algorithms.setting import FLAG, POSITIVE, SCHEDULE, Kind, number, one_of, training
+from rl.config.setting import FLAG, POSITIVE, SCHEDULE, Kind, number, one_of, training
 from rl.core.learner.adam import Adam
 from rl.core.learner.replay_learner import ReplayLearner
 from rl.core.rl_module.rl_module import Columnar

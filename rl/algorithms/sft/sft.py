@@ -7,7 +7,7 @@ from torch import Tensor
 from rl.algorithms.common.llm.algorithm import LLMAlgorithm
 from rl.algorithms.common.llm.config import LLMConfig
 from rl.algorithms.common.llm.learner import LLMLearner
-from rl.algorithms.setting import CHECKED_LATER, setting
+from rl.config.setting import CHECKED_LATER, setting
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
 from rl.llm.rollout.chat_data import ChatData

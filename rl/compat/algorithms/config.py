@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import Any, ClassVar, Self
 
 from rl import algorithms as core
-from rl.algorithms.setting import Setting
 from rl.compat import spellings
-from rl.compat.core.specs import DefaultModelConfig, RLModuleSpec, as_options, spec_from
+from rl.compat.algorithms.core_config import core_config
+from rl.compat.core.model_config import DefaultModelConfig, as_options
+from rl.compat.core.specs import RLModuleSpec, spec_from
 from rl.compat.refusals import missing_attribute
 from rl.compat.spellings import NO_EFFECT, REFUSED, RENAMED, SUPERSEDED, SYNONYMS, NotProvided
+from rl.config.setting import Setting
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.errors import suggest
 from rl.runtime import Resources
@@ -144,8 +146,6 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
     def to_core(self) -> Any:
         """The config of ours that trains as RLlib would with this one."""
-        from rl.compat.algorithms.core_config import core_config
-
         return core_config(self)
 
     def validate(self) -> None:

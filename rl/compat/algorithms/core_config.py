@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from rl import algorithms as core
-from rl.compat.algorithms.config import AlgorithmConfig
 from rl.compat.core.specs import MultiRLModuleSpec, PolicySpec, RLModuleSpec
 from rl.compat.env.callbacks import dispatcher
 from rl.compat.env.episodes import with_rllib_episode
@@ -23,7 +22,7 @@ NO_DEADLINE_S = 7 * 24 * 3600.0
 LEAST_CPUS = 0.01
 
 
-def core_config(given: AlgorithmConfig) -> Any:
+def core_config(given: Any) -> Any:
     given = given.copy()
     values = {name: neutral for name, (neutral, _) in REFUSED.items()}  # A user's learner may read them.
     values |= {name: given[name] for name in vars(given)}
@@ -39,7 +38,7 @@ def core_config(given: AlgorithmConfig) -> Any:
     return config
 
 
-def module_spec(given: AlgorithmConfig, spec: Any) -> Any:
+def module_spec(given: Any, spec: Any) -> Any:
     if not isinstance(spec, rl_module.RLModuleSpec):
         return spec  # Our own check says what is wrong with it.
     spec = RLModuleSpec(**vars(spec))
@@ -50,7 +49,7 @@ def module_spec(given: AlgorithmConfig, spec: Any) -> Any:
     return given.adapted(spec)
 
 
-def changes_of(given: AlgorithmConfig, overrides: Any) -> Any:
+def changes_of(given: Any, overrides: Any) -> Any:
     """What overrides, given as a dict or a config, change of our settings."""
     if not isinstance(overrides, Mapping | core.AlgorithmConfig):
         return overrides or {}
@@ -59,7 +58,7 @@ def changes_of(given: AlgorithmConfig, overrides: Any) -> Any:
     return {name: value for name, value in after.items() if name not in before or _differs(before[name], value)}
 
 
-def _plain_settings(config: AlgorithmConfig) -> dict[str, Any]:
+def _plain_settings(config: Any) -> dict[str, Any]:
     values = {name: config[name] for name in vars(config)} | _training(config) | config.core_settings()
     return {name: value for name, value in values.items() if name not in ("model", *config.not_applicable)}
 
@@ -68,7 +67,7 @@ def _differs(a: Any, b: Any) -> bool:
     return a is not b and repr(a) != repr(b)
 
 
-def _modules(given: AlgorithmConfig) -> dict[str, Any]:
+def _modules(given: Any) -> dict[str, Any]:
     each: dict[str, Any] = {}
     common = given.rl_module_spec or RLModuleSpec()
     if isinstance(common, rl_module.MultiRLModuleSpec):
@@ -102,7 +101,7 @@ def _modules(given: AlgorithmConfig) -> dict[str, Any]:
     }
 
 
-def _training(given: AlgorithmConfig) -> dict[str, Any]:
+def _training(given: Any) -> dict[str, Any]:
     values = {"learner_class": given.learner_class or given.get_default_learner_class()}
     refuse_stand_in(values["learner_class"])
     values["grad_clip"] = given.grad_clip or None
@@ -112,7 +111,7 @@ def _training(given: AlgorithmConfig) -> dict[str, Any]:
     return values
 
 
-def _workers(given: AlgorithmConfig) -> dict[str, Any]:
+def _workers(given: Any) -> dict[str, Any]:
     values = {
         "num_cpus_per_learner": 1 if given.num_cpus_per_learner == "auto" else given.num_cpus_per_learner or LEAST_CPUS,
         "num_cpus_per_env_runner": given.num_cpus_per_env_runner or LEAST_CPUS,
@@ -129,12 +128,12 @@ def _workers(given: AlgorithmConfig) -> dict[str, Any]:
     return values
 
 
-def _callbacks(given: AlgorithmConfig) -> dict[str, Any]:
+def _callbacks(given: Any) -> dict[str, Any]:
     classes, functions = given.callbacks_class, given.callback_functions
     return {"callbacks_class": partial(dispatcher, classes, functions), "callback_functions": {}}
 
 
-def _evaluation(given: AlgorithmConfig) -> Any:
+def _evaluation(given: Any) -> Any:
     """RLlib explores in evaluation unless told not to."""
     changes = changes_of(given, given.evaluation_config)
     if not isinstance(changes, dict):

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from torch import nn
 
 from rl.compat.core.layers import Convolutions, FusedCritic, Options, dense, filters_for, initialized
+from rl.compat.core.model_config import DefaultModelConfig
 from rl.compat.core.modules import Columns, TorchRLModule, ValueFunctionAPI
-from rl.compat.core.specs import DefaultModelConfig
 from rl.compat.spellings import no_effect
 from rl.core import rl_module as core
 from rl.core.rl_module.distributions import ILLEGAL

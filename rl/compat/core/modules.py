@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rl.checkpoint.checkpoint import Checkpoint
 from rl.compat.core.distributions import WithRLlibMethods
-from rl.compat.core.specs import as_options
+from rl.compat.core.model_config import as_options
 from rl.compat.paths import locate
 from rl.compat.refusals import ATTRIBUTES, POLICY, SHARING, missing_attribute, refuse
 from rl.core import rl_module as core

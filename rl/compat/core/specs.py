@@ -1,65 +1,17 @@
 """RLlib's descriptions of modules."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from rl.compat.core.default_modules import DefaultPPOTorchRLModule
+from rl.compat.core.model_config import as_options
+from rl.compat.core.modules import MultiRLModule
 from rl.compat.refusals import MODULE, refuse, refuse_stand_in
 from rl.compat.spellings import require_supported, translated
 from rl.core import rl_module as core
 from rl.data.columns import DEFAULT_MODULE_ID
-
-
-@dataclass
-class DefaultModelConfig:
-    """RLlib's options and defaults. Giving one sets them all, `vf_share_layers=True` included."""
-
-    fcnet_hiddens: Sequence[int] = field(default_factory=lambda: [256, 256])
-    fcnet_activation: Any = "tanh"
-    fcnet_kernel_initializer: Any = None
-    fcnet_kernel_initializer_kwargs: dict | None = None
-    fcnet_bias_initializer: Any = None
-    fcnet_bias_initializer_kwargs: dict | None = None
-    fcnet_use_layernorm: bool = False
-    conv_filters: Sequence[Sequence[Any]] | None = None
-    conv_activation: Any = "relu"
-    conv_kernel_initializer: Any = None
-    conv_kernel_initializer_kwargs: dict | None = None
-    conv_bias_initializer: Any = None
-    conv_bias_initializer_kwargs: dict | None = None
-    head_fcnet_hiddens: Sequence[int] = field(default_factory=list)
-    head_fcnet_activation: Any = "relu"
-    head_fcnet_kernel_initializer: Any = None
-    head_fcnet_kernel_initializer_kwargs: dict | None = None
-    head_fcnet_bias_initializer: Any = None
-    head_fcnet_bias_initializer_kwargs: dict | None = None
-    head_fcnet_use_layernorm: bool = False
-    free_log_std: bool = False
-    log_std_clip_param: float = 20.0
-    vf_share_layers: bool = True
-    use_lstm: bool = False
-    max_seq_len: int = 20
-    lstm_cell_size: int = 256
-    lstm_use_prev_action: bool = False
-    lstm_use_prev_reward: bool = False
-    lstm_kernel_initializer: Any = None
-    lstm_kernel_initializer_kwargs: dict | None = None
-    lstm_bias_initializer: Any = None
-    lstm_bias_initializer_kwargs: dict | None = None
-    fusionnet_hiddens: Sequence[int] = field(default_factory=lambda: [256, 256])
-    fusionnet_activation: Any = "tanh"
-    fusionnet_kernel_initializer: Any = None
-    fusionnet_kernel_initializer_kwargs: dict | None = None
-    fusionnet_bias_initializer: Any = None
-    fusionnet_bias_initializer_kwargs: dict | None = None
-
-
-def as_options(model_config: Any) -> Any:
-    """A `DefaultModelConfig`, RLlib's or ours, as a dict."""
-    if isinstance(model_config, core.DefaultModelConfig):
-        return model_config.changed()
-    return dict(vars(model_config)) if isinstance(model_config, DefaultModelConfig) else model_config
 
 
 @dataclass
@@ -84,8 +36,6 @@ class RLModuleSpec(core.RLModuleSpec):
         return dict(as_options(self.model_config) or {})
 
     def build(self) -> core.RLModule:
-        from rl.compat.core.default_modules import DefaultPPOTorchRLModule
-
         self.check()
         module = core.RLModuleSpec.build(replace(self, module_class=self.module_class or DefaultPPOTorchRLModule))
         if self.load_state_path:
@@ -111,7 +61,7 @@ class MultiRLModuleSpec(core.MultiRLModuleSpec):
     multi_rl_module_class: Any = None
 
     def __post_init__(self) -> None:
-        if getattr(self.multi_rl_module_class, "__module__", None) == "rl.compat.core.modules":
+        if self.multi_rl_module_class is MultiRLModule:
             self.multi_rl_module_class = None
 
     def __getitem__(self, module_id: str) -> core.RLModuleSpec:
@@ -121,8 +71,6 @@ class MultiRLModuleSpec(core.MultiRLModuleSpec):
         return module_id in self.rl_module_specs
 
     def build(self) -> Any:
-        from rl.compat.core.modules import MultiRLModule
-
         require_supported("multi_rl_module_class", self.multi_rl_module_class)
         return MultiRLModule({module_id: spec.build() for module_id, spec in self.rl_module_specs.items()})
 

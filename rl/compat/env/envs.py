@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
+from rl.env import copies, pettingzoo, registry
 from rl.env import multi_agent_env as core
-from rl.env import pettingzoo, registry
 from rl.env.multi_agent_env import PerAgent
 from rl.errors import accepts
 
@@ -156,7 +156,7 @@ def make_multi_agent(env_name_or_creator: Any) -> type[MultiAgentEnv]:
         is_name = isinstance(env_name_or_creator, str)
         return create(env_name_or_creator, EnvContext({} if is_name else config))
 
-    class MultiEnv(core.make_multi_agent(make), _WithSpacesByAgent):  # type: ignore[misc]
+    class MultiEnv(copies.make_multi_agent(make), _WithSpacesByAgent):  # type: ignore[misc]
         def __init__(self, config: Mapping[str, Any] | None = None) -> None:
             super().__init__(config)  # type: ignore[call-arg]
             self._declare(self.possible_agents)

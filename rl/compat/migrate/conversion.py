@@ -14,7 +14,8 @@ import torch
 
 from rl.compat.algorithms.trainables import get_algorithm_class
 from rl.compat.core import default_modules
-from rl.compat.core.specs import DefaultModelConfig, MultiRLModuleSpec, RLModuleSpec
+from rl.compat.core.model_config import DefaultModelConfig
+from rl.compat.core.specs import MultiRLModuleSpec, RLModuleSpec
 from rl.compat.env.connectors import ConnectorV2, MeanStdFilter, with_sorted_keys
 from rl.compat.env.envs import MultiAgentEnv
 from rl.compat.env.episodes import with_rllib_episode

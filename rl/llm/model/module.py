@@ -16,10 +16,11 @@ from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import Columns
 from rl.llm.model import pretrained
 from rl.llm.model.attention import IMPLEMENTATION, Layout, SharedPrefixes, flat_attention
+from rl.llm.model.columns import POSITIONS, TOKENS
 from rl.llm.model.cpu_linear import use_onednn
 from rl.llm.model.log_probs import log_probs_and_entropies
+from rl.llm.model.progress_bars import quietly
 from rl.llm.model.sharding import placed_like, whole
-from rl.llm.rollout.rollout import POSITIONS, TOKENS
 
 # The module learns its vocabulary from the model, so its spaces say nothing.
 NO_SPACE: gym.Space = gym.spaces.Discrete(1)
@@ -103,7 +104,7 @@ class CausalLMModule(RLModule):
     def export(self, folder: Path) -> None:
         """Write what `AutoModelForCausalLM.from_pretrained` loads. The module cannot be used afterwards."""
         name = self.model_config["model"]
-        with pretrained.quietly():
+        with quietly():
             if self.has_lora and not pretrained.adapter_base(name):
                 self.model.peft_config["default"].base_model_name_or_path = name
                 self.model.save_pretrained(folder / "adapter", save_embedding_layers=False)

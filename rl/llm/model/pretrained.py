@@ -1,30 +1,16 @@
 """Loading a Hugging Face model and what goes with it, from a hub name or a folder. No code of theirs is run."""
 
-import contextlib
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformers.utils import cached_file
-from transformers.utils import logging as their_logging
 
+from rl.llm.model.progress_bars import quietly
 from rl.llm.model.tiny import TINY, default_tiny_model
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Without the progress bars that each load and save would draw."""
-    was_on = their_logging.is_progress_bar_enabled()
-    their_logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if was_on:
-            their_logging.enable_progress_bar()
 
 
 def load_model(name: str, dtype: torch.dtype) -> Any:

@@ -25,7 +25,7 @@ def make_tiny_model(
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-    from rl.llm.model.pretrained import quietly
+    from rl.llm.model.progress_bars import quietly
 
     symbols = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     core = Tokenizer(models.BPE({symbol: number for number, symbol in enumerate(symbols)}, []))

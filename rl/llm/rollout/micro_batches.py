@@ -8,7 +8,8 @@ import torch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
 from rl.data.tensors import to_torch
-from rl.llm.rollout.rollout import POSITIONS, TOKENS, Rollout, to_batch
+from rl.llm.model.columns import POSITIONS, TOKENS
+from rl.llm.rollout.rollout import Rollout, to_batch
 
 
 def minibatches(columns: Columnar, count: int, rng: np.random.Generator | None) -> Iterator[tuple[Columnar, int]]:

@@ -8,9 +8,7 @@ import numpy as np
 
 from rl.data.batch import Batch
 from rl.data.columns import Columns
-
-TOKENS, POSITIONS = "tokens", "positions"
-EPISODE_TOKENS = "episode_tokens"  # How many tokens were sampled in the row's whole episode.
+from rl.llm.model.columns import EPISODE_TOKENS, POSITIONS, TOKENS
 
 
 @dataclass

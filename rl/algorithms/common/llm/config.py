@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from rl.algorithms import setting as s
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.setting import FLAG, NONE, POSITIVE, TEXT, number, one_of, setting, whole
+from rl.config import setting as s
 from rl.config.sections import CommonSettings
+from rl.config.setting import FLAG, NONE, POSITIVE, TEXT, number, one_of, setting, whole
 from rl.core.rl_module.spec import Blueprint, RLModuleSpec
 from rl.llm.chat.template import Chat
 from rl.llm.model.module import NO_SPACE, CausalLMModule

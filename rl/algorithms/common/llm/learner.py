@@ -15,10 +15,10 @@ from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
 from rl.data.columns import Columns
+from rl.llm.model.columns import EPISODE_TOKENS
 from rl.llm.model.module import CausalLMModule
 from rl.llm.model.sharding import placed_like, shard, whole
 from rl.llm.rollout import micro_batches
-from rl.llm.rollout.rollout import EPISODE_TOKENS
 
 
 class LLMLearner(Learner):
