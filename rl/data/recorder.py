@@ -93,7 +93,7 @@ class Recorder:
             rows = order if steps == 1 else np.add.outer(order, np.arange(0, steps * count, count)).ravel()
             streams, columns, last = streams[order], tree.take(columns, rows), tree.take(last, order)
         episode_ids, agent_ids = zip(*map(self._owners.__getitem__, streams.tolist()))
-        offsets = np.arange(0, steps * count + 1, steps, np.int64)
+        offsets = np.arange(0, steps * count + 1, steps, dtype=np.int64)
         return unchecked_batch(
             columns, offsets, np.zeros(count, bool), last, np.array(episode_ids), tree.objects(agent_ids)
         )

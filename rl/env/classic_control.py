@@ -43,7 +43,7 @@ class ClassicControl(EnvList):
         self._shape = (self.num_envs, *(self.observation_space.shape or ()))
         self._action_shape = (self.num_envs, *(self.action_space.shape or ()))
         is_discrete = isinstance(self.action_space, gym.spaces.Discrete)
-        self._choices = set(range(self.action_space.n)) if is_discrete else None  # type: ignore[attr-defined]
+        self._choices = set(range(self.action_space.n)) if is_discrete else None
         self._in_arrays = self.num_envs >= MIN_ENVS_FOR_ARRAYS
         self._states: Any = [()] * self.num_envs  # By env. In arrays, a matrix with a row for each variable.
         self._clock, self._starts = 0, [0] * self.num_envs  # The steps so far, and the clock at each env's reset.

@@ -47,7 +47,9 @@ ARRAYS = Maths(
 )
 
 _POLE_LIMIT = 12 * 2 * math.pi / 360
-_THOUSANDTH, _POWER, _MAX_SPEED, _LEFT, _RIGHT, _FLAG = np.float32([0.001, 0.0015, 0.07, -1.2, 0.6, 0.45]).tolist()
+_THOUSANDTH, _POWER, _MAX_SPEED, _LEFT, _RIGHT, _FLAG = np.array(
+    [0.001, 0.0015, 0.07, -1.2, 0.6, 0.45], np.float32
+).tolist()
 
 
 def cart_pole(m: Maths, state: Values, action: Any) -> Transition:

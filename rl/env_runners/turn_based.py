@@ -22,8 +22,8 @@ class TurnCollector(MultiAgentCollector):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._space: Any = self._tables[0].env.observation_space
-        self._shape = self._space[_BOARD].shape
+        space: Any = self._tables[0].env.observation_space
+        self._space, self._shape = space, space[_BOARD].shape
         self._may_skip = not self._hook and all(table.env.observation_space == self._space for table in self._tables)
         self._skips: bool | None = None  # Decided anew for each fragment, since an env may have been patched.
 

@@ -3,7 +3,6 @@
 import inspect
 from collections import defaultdict
 from functools import partial
-from operator import getitem
 from typing import Any
 
 import torch
@@ -83,7 +82,7 @@ def recorded_step(optimizer: torch.optim.Optimizer, skip: Tensor) -> None:
 
 def _update(group: Any, parameters: list[Any], states: list[Any], skip: Tensor, is_decoupled: bool) -> None:
     """Kingma and Ba 2015, algorithm 1, on all parameters as one vector. Decoupled decay is Loshchilov and Hutter's."""
-    lr, eps, decay = (changing(partial(getitem, group, name)) for name in ("lr", "eps", "weight_decay"))
+    lr, eps, decay = (changing(partial(group.get, name)) for name in ("lr", "eps", "weight_decay"))
     beta1, beta2 = changing(lambda: group["betas"][0]), changing(lambda: group["betas"][1])
     parts = [parameters, *([state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq"))]
     weights, steps, mean, square = before = [joined(tensors) for tensors in parts]

@@ -74,10 +74,10 @@ def merged(reports: Sequence[Report]) -> Results:
     for path in {path: None for report in reports for path in report.results}:
         givers = [report for report in reports if path in report.results]
         (reduction, *_), values = zip(*[report.results[path] for report in givers])
-        rows = tuple(report.rows.get(path[0], 1) for report in givers)
+        rows = [report.rows.get(path[0], 1) for report in givers]
         if reduction in ("sum", "lifetime_sum", "min", "max"):
-            value = {"min": min, "max": max}.get(reduction, sum)(values)
-        elif reduction in ("mean", "ema") and len(values) > 1 and sum(rows):
+            value: Any = {"min": min, "max": max}.get(reduction, sum)(values)
+        elif reduction in ("mean", "ema") and len(values) > 1 and any(rows):
             value = sum(own * count for own, count in zip(values, rows) if count) / sum(rows)
         else:
             value = values[0]

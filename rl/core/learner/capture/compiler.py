@@ -104,7 +104,7 @@ class StepCompiler:
         self._plans, self.steps = {}, Counter(steps)
 
     def _mode(self, module_id: str) -> bool | str:
-        return vars(self._learner.module_configs[module_id]).get("compile", False)  # type: ignore[no-any-return]
+        return vars(self._learner.module_configs[module_id]).get("compile", False)
 
     def _eager_steps_left(self, module_id: str) -> int:
         return automatic.EAGER_STEPS - self.steps[module_id] if self._mode(module_id) == "auto" else 0

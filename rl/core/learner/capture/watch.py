@@ -53,7 +53,8 @@ class Watch:
 
 def attribute_tables(part: Any) -> list[dict[str, Any]]:
     """Where an assignment to one of its attributes may land."""
-    return [vars(part), *([part._parameters, part._buffers, part._modules] if isinstance(part, nn.Module) else [])]
+    names = ("_parameters", "_buffers", "_modules") if isinstance(part, nn.Module) else ()
+    return [vars(part), *(getattr(part, name) for name in names)]
 
 
 def _is_watched(cls: type, name: str, member: Any) -> bool:

@@ -23,7 +23,7 @@ from rl.core.learner.capture.xla_ops import numpy_type
 MOST_STEPS, MOST_BYTES = 128, 2**22  # Of the minibatches of one call.
 KEPT_EXECUTABLES = 64
 # Reusing buffers keeps a step in the processor's cache, and leaves few operators ready for other threads to take.
-_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
+_OPTIONS: Any = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
 _THREADS = "PJRT_NPROC"
 
 _executables: dict[tuple[str, int], Any] = {}
@@ -34,8 +34,6 @@ class XlaExecutor:
 
     It runs on as many threads as torch has when it is made.
     """
-
-    supports = staticmethod(xla_ops.supports)
 
     def __init__(self, graph: Graph, state: dict[Value, Tensor]) -> None:
         step_bytes = sum(math.prod(value.shape) * value.dtype.itemsize for value in graph.columns)
@@ -49,6 +47,10 @@ class XlaExecutor:
         self._numbers = np.zeros(1 + len(graph.numbers))
         self._arguments = self._numbers, *self._packs, *[column.numpy() for column in self.columns]
         self._call = _compiled(graph, loop, self._arguments)
+
+    @staticmethod
+    def supports(name: str) -> bool:
+        return xla_ops.supports(name)
 
     def run(self, steps: int, numbers: Sequence[float]) -> tuple[list[Any], Any]:
         self._numbers[:] = steps, *numbers
@@ -176,7 +178,8 @@ def _device(threads: int) -> Any:
     """Of a client of our own. JAX's would claim most of a GPU's memory, and warn at every fork."""
     users, os.environ[_THREADS] = os.environ.get(_THREADS), str(threads)  # XLA has no argument for it.
     try:
-        return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+        return client.local_devices()[0]
     finally:
         del os.environ[_THREADS]
         if users is not None:

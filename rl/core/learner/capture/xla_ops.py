@@ -171,7 +171,7 @@ def _product_added(x: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) ->
     return _scaled(_product(a, b), alpha) + (beta and _scaled(x, beta))
 
 
-def _vector_norm(x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+def _vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
     return jnp.linalg.vector_norm(x, axis=_axes(x, dim), keepdims=keepdim, ord=ord)
 
 
