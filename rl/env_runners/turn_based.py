@@ -22,8 +22,8 @@ class TurnCollector(MultiAgentCollector):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._space: Any = self._sub_envs[0].env.observation_space
-        self._shape = self._space[_BOARD].shape
+        space: Any = self._sub_envs[0].env.observation_space
+        self._space, self._shape = space, space[_BOARD].shape
         self._may_skip = not self._hook and all(
             sub_env.env.observation_space == self._space for sub_env in self._sub_envs
         )
@@ -64,10 +64,8 @@ class TurnCollector(MultiAgentCollector):
     def _sees_just_the_board(self, actor: Actor) -> bool:
         own = actor.blueprint
         is_plain = actor.mask_in_obs and not actor.has_memory and own.state_space is None
-        return is_plain and (own.observation_space, own.action_space) == (
-            self._space,
-            self._sub_envs[0].env.action_space,
-        )
+        spaces = self._space, self._sub_envs[0].env.action_space
+        return is_plain and (own.observation_space, own.action_space) == spaces
 
     def _play(self, moves: list[Any]) -> list[SubEnv]:
         """Make each playing env's move, and return those that play on."""
