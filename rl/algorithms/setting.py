@@ -1,3 +1,43 @@
-"""Declaring a config's settings, under the path that the first release gave it."""
+"""Declaring a config's settings."""
 
-from rl.config.setting import *  # noqa: F403
+from rl.config.setting import (
+    CALLABLE,
+    CALLABLES,
+    CHECKED_LATER,
+    DICT,
+    FLAG,
+    NONE,
+    PATH,
+    POSITIVE,
+    SCHEDULE,
+    SCHEDULERS,
+    TEXT,
+    Kind,
+    Setting,
+    number,
+    one_of,
+    setting,
+    training,
+    whole,
+)
+
+__all__ = [
+    "CALLABLE",
+    "CALLABLES",
+    "CHECKED_LATER",
+    "DICT",
+    "FLAG",
+    "NONE",
+    "PATH",
+    "POSITIVE",
+    "SCHEDULE",
+    "SCHEDULERS",
+    "TEXT",
+    "Kind",
+    "Setting",
+    "number",
+    "one_of",
+    "setting",
+    "training",
+    "whole",
+]

@@ -52,7 +52,7 @@ MODULES = {
     "rl.compat.rewrite": "rl.compat.migrate.rewrite",
     "rl.compat.rllib_checkpoint": "rl.compat.migrate.rllib_checkpoint",
     "rl.compat.rllib_weights": "rl.compat.migrate.rllib_weights",
-    "rl.compat.runner": "rl.compat.env.runner",
+    "rl.compat.runner": "rl.compat.algorithms.runner",
     "rl.compat.source": "rl.compat.migrate.source",
     "rl.compat.specs": "rl.compat.core.specs",
     "rl.compat.trainables": "rl.compat.algorithms.trainables",
@@ -100,6 +100,7 @@ MODULES = {
 NAMES = {
     "rl.compat.specs:DefaultModelConfig": "rl.compat.core.model_config:DefaultModelConfig",
     "rl.compat.specs:as_options": "rl.compat.core.model_config:as_options",
+    "rl.core.learner.optimizers:any_not_finite": "rl.core.learner.norms:any_not_finite",
     "rl.env.multi_agent_env:make_multi_agent": "rl.env.copies:make_multi_agent",
 }
 

@@ -26,7 +26,7 @@ from rl.compat.preamble import DeveloperAPI as DeveloperAPI
 from rl.core.rl_module.distributions import Distribution as Distribution
 from rl.compat.env.envs import EnvContext as EnvContext
 from rl.compat.env.envs import EnvError as EnvError
-from rl.compat.env.runner import EnvRunner as EnvRunner
+from rl.compat.algorithms.runner import EnvRunner as EnvRunner
 from rl.compat.algorithms.groups import EnvRunnerGroup as EnvRunnerGroup
 from rl.compat.preamble import ExperimentalAPI as ExperimentalAPI
 from rl.compat.env.connectors import FlattenObservations as FlattenObservations
@@ -46,7 +46,7 @@ from rl.compat.core.learners import MARWILTorchLearner as MARWILTorchLearner
 from rl.compat.env.connectors import MeanStdFilter as MeanStdFilter
 from rl.compat.metrics import MetricsLogger as MetricsLogger
 from rl.compat.env.envs import MultiAgentEnv as MultiAgentEnv
-from rl.compat.env.runner import MultiAgentEnvRunner as MultiAgentEnvRunner
+from rl.compat.algorithms.runner import MultiAgentEnvRunner as MultiAgentEnvRunner
 from rl.compat.env.episodes import MultiAgentEpisode as MultiAgentEpisode
 from rl.compat.env.connectors import MultiAgentObservationPreprocessor as MultiAgentObservationPreprocessor
 from rl.compat.core.modules import MultiRLModule as MultiRLModule
@@ -74,7 +74,7 @@ from rl.compat.algorithms.built_in import SAC as SAC
 from rl.compat.algorithms.built_in import SACConfig as SACConfig
 from rl.compat.core.learners import SACTorchLearner as SACTorchLearner
 from rl.compat.core.modules import SampleBatch as SampleBatch
-from rl.compat.env.runner import SingleAgentEnvRunner as SingleAgentEnvRunner
+from rl.compat.algorithms.runner import SingleAgentEnvRunner as SingleAgentEnvRunner
 from rl.compat.env.episodes import SingleAgentEpisode as SingleAgentEpisode
 from rl.compat.env.connectors import SingleAgentObservationPreprocessor as SingleAgentObservationPreprocessor
 from rl.compat.core.specs import SingleAgentRLModuleSpec as SingleAgentRLModuleSpec
@@ -89,7 +89,7 @@ from rl.compat.core.distributions import TorchMultiDistribution as TorchMultiDis
 from rl.compat.core.modules import TorchRLModule as TorchRLModule
 from rl.compat.core.distributions import TorchSquashedGaussian as TorchSquashedGaussian
 from rl.compat.core.modules import ValueFunctionAPI as ValueFunctionAPI
-from rl.compat.env.runner import VectorMultiAgentEnv as VectorMultiAgentEnv
+from rl.compat.algorithms.runner import VectorMultiAgentEnv as VectorMultiAgentEnv
 from rl.compat.algorithms.experiments import add_rllib_example_script_args as add_rllib_example_script_args
 from rl.compat.algorithms.trainables import as_trainable as as_trainable
 from rl.compat.arrays import batch as batch

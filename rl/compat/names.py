@@ -11,7 +11,7 @@ ALGORITHM_NAMES = (*ALGORITHMS, "CQL", "DreamerV3", "IQL")
 # By module under `rl`.
 _DEFINED = {
     "compat.algorithms.algorithm": "Algorithm",
-    "compat.algorithms.built_in": " ".join(f"{name} {name}Config" for name in ALGORITHMS) + " Impala ImpalaConfig",
+    "compat.algorithms.built_in": " ".join(f"{name} {name}Config" for name in (*ALGORITHMS, "Impala")),
     "compat.arrays": """batch convert_to_numpy convert_to_torch_tensor explained_variance flatten_space one_hot resize
         sigmoid softmax unbatch""",
     "compat.env.callbacks": "DefaultCallbacks RLlibCallback make_multi_callbacks",
@@ -39,7 +39,7 @@ _DEFINED = {
     "compat.preamble": """DeveloperAPI ExperimentalAPI OldAPIStack OverrideToImplementCustomLogic
         OverrideToImplementCustomLogic_CallToSuperRecommended PublicAPI override try_import_open_spiel
         try_import_pyspiel try_import_tf try_import_torch""",
-    "compat.env.runner": "EnvRunner MultiAgentEnvRunner SingleAgentEnvRunner VectorMultiAgentEnv",
+    "compat.algorithms.runner": "EnvRunner MultiAgentEnvRunner SingleAgentEnvRunner VectorMultiAgentEnv",
     "compat.core.model_config": "DefaultModelConfig",
     "compat.core.specs": "MultiRLModuleSpec PolicySpec RLModuleSpec SingleAgentRLModuleSpec",
     "compat.spellings": "NotProvided",

@@ -9,7 +9,8 @@ import torch
 
 import rl
 from rl.core.learner.adam import Adam
-from rl.core.learner.optimizers import ManagedOptimizer, any_not_finite
+from rl.core.learner.norms import any_not_finite
+from rl.core.learner.optimizers import ManagedOptimizer
 from tests.core.simulated_gpu import DEVICE, SimulatedGPU
 from tests.helpers import ALGORITHMS, MODULE, OFF_POLICY, OFFLINE, all_finite, record, same, small
 from tests.processes import run_fresh

@@ -1,1 +1,1 @@
-"""Stand-ins for RLlib's algorithms and configs, and for what Tune makes of them."""
+"""Stand-ins for RLlib's algorithms, configs and runners, and for what Tune makes of them."""

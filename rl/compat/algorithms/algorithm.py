@@ -11,9 +11,9 @@ import numpy as np
 from rl import algorithms as core
 from rl.compat.algorithms import core_config, groups
 from rl.compat.algorithms.config import AlgorithmConfig
+from rl.compat.algorithms.runner import EnvRunner
 from rl.compat.core.specs import RLModuleSpec
 from rl.compat.env.episodes import with_rllib_episode
-from rl.compat.env.runner import EnvRunner
 from rl.compat.metrics import MetricsLogger, Result
 from rl.compat.paths import Saved, locate
 from rl.compat.refusals import missing_attribute, refuse

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from rl import algorithms as core
+from rl.compat.algorithms.runner import EnvRunner
 from rl.compat.core.specs import MultiRLModuleSpec, PolicySpec, RLModuleSpec
 from rl.compat.env.callbacks import dispatcher
 from rl.compat.env.episodes import with_rllib_episode
 from rl.compat.env.pipelines import ModuleConnectors
-from rl.compat.env.runner import EnvRunner
 from rl.compat.refusals import refuse_stand_in
 from rl.compat.spellings import REFUSED, no_effect, require_supported, translated
 from rl.core import rl_module

@@ -5,7 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from rl.compat.env.runner import Overlay
+from rl.compat.algorithms.runner import Overlay
 from rl.compat.refusals import STEP, missing_attribute, refuse
 from rl.compat.spellings import translated
 from rl.core import learner

@@ -15,7 +15,7 @@ from rl.compat.names import CONSTANTS
 from rl.compat.refusals import missing_attribute
 from rl.core import learner as core
 from rl.core.learner.minibatches import DeviceBatch
-from rl.core.learner.optimizers import Norm, any_not_finite
+from rl.core.learner.norms import Norm, any_not_finite
 from rl.core.rl_module import DefaultRLModule
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch

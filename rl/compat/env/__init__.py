@@ -1,1 +1,1 @@
-"""Stand-ins for RLlib's envs, episodes, connectors, runners and callbacks."""
+"""Stand-ins for RLlib's envs, episodes, connectors and callbacks."""

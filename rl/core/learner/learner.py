@@ -13,7 +13,8 @@ from rl.core.learner.adam import Adam
 from rl.core.learner.capture.compiler import StepCompiler
 from rl.core.learner.epoch import Epoch
 from rl.core.learner.minibatches import DeviceBatch
-from rl.core.learner.optimizers import DEFAULT_OPTIMIZER, ManagedOptimizer, Norm, any_not_finite, schedulers_for
+from rl.core.learner.norms import Norm, any_not_finite
+from rl.core.learner.optimizers import DEFAULT_OPTIMIZER, ManagedOptimizer, schedulers_for
 from rl.core.learner.peers import Peers
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar, RLModule, multiply_adds

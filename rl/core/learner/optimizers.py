@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from rl.core.learner.adam import recorded_step
+from rl.core.learner.capture.adam import recorded_step
 from rl.core.learner.capture.recorder import is_recording
+from rl.core.learner.norms import Norm
 from rl.data.tensors import joined
 from rl.ops.schedules import Schedule, value_at
 from rl.weights.layout import is_sharded
 
 DEFAULT_OPTIMIZER = "default_optimizer"
 WORTH_JOINING = 2**14  # Copying a gradient of up to this size costs less than another call.
-Norm = float | Tensor  # A GPU's stays there, since reading it would wait for the device.
 
 
 class ManagedOptimizer:
@@ -150,11 +150,6 @@ class ManagedOptimizer:
     def _set_rates(self, rates: Sequence[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
             group["lr"] = rate
-
-
-def any_not_finite(norms: Sequence[Norm]) -> bool | Tensor:
-    total = sum(norms)
-    return ~total.isfinite() if isinstance(total, Tensor) else not math.isfinite(total)
 
 
 def schedulers_for(setting: Any, module_id: str, optimizer_name: str) -> list[Any]:

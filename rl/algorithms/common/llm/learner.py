@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rl.core.learner import Learner
 from rl.core.learner.minibatches import DeviceBatch
-from rl.core.learner.optimizers import Norm
+from rl.core.learner.norms import Norm
 from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint

@@ -22,7 +22,7 @@ from rl.core.learner.capture.user_code import find_user_code, has_users_class
 from rl.core.learner.capture.watch import Watch, attribute_tables
 from rl.core.learner.epoch import Epoch
 from rl.core.learner.minibatches import Block, Minibatches, take
-from rl.core.learner.optimizers import any_not_finite
+from rl.core.learner.norms import any_not_finite
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
 

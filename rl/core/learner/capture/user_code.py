@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.optim import optimizer as optimizers
 
-from rl.core.learner.adam import why_not_recordable
+from rl.core.learner.capture.adam import why_not_recordable
 from rl.core.rl_module.rl_module import RLModule
 
 # Methods that no gradient step calls. A subclass may override them, and still be compiled.
