@@ -11,7 +11,6 @@ LLM = [
     "httpx>=0.27",
     "jinja2>=3.1",
     "peft>=0.22",
-    "pydantic>=2.7",
     "transformers>=5.27",
     "uvicorn>=0.30",
 ]
@@ -51,7 +50,7 @@ setup(
     ],
     python_requires=">=3.11",
     packages=find_packages(include=["rl", "rl.*"]),
-    package_data={"": ["py.typed", "*.pyi"]},
+    package_data={"": ["py.typed", "*.pyi"], "rl.presets": ["*.yaml"]},
     install_requires=[
         "cloudpickle>=2.2",
         "gymnasium>=1.1",
@@ -63,6 +62,7 @@ setup(
         "open_spiel>=1.5",
         "psutil>=5.9",
         "pyarrow>=15",
+        "pydantic>=2.7",
         "pyyaml>=6",
         "ray[tune]>=2.50",
         "rich>=13",

@@ -71,7 +71,7 @@ from rl.core.learner.capture.recorder import changing as changing
 from rl.export import export_onnx as export_onnx
 from rl.services.loading import load_config as load_config
 from rl.policy import load_policy as load_policy
-from rl.env.multi_agent_env import make_multi_agent as make_multi_agent
+from rl.env.copies import make_multi_agent as make_multi_agent
 from rl.ops.losses import masked_mean as masked_mean
 from rl.env.registry import register_env as register_env
 from rl import algorithms as algorithms

@@ -18,7 +18,7 @@ from rl.compat.core.default_modules import DefaultBCTorchRLModule as DefaultBCTo
 from rl.compat.env.callbacks import DefaultCallbacks as DefaultCallbacks
 from rl.compat.core.default_modules import DefaultDQNTorchRLModule as DefaultDQNTorchRLModule
 from rl.compat.core.default_modules import DefaultIMPALATorchRLModule as DefaultIMPALATorchRLModule
-from rl.compat.core.specs import DefaultModelConfig as DefaultModelConfig
+from rl.compat.core.model_config import DefaultModelConfig as DefaultModelConfig
 from rl.compat.core.default_modules import DefaultPPORLModule as DefaultPPORLModule
 from rl.compat.core.default_modules import DefaultPPOTorchRLModule as DefaultPPOTorchRLModule
 from rl.compat.core.default_modules import DefaultSACTorchRLModule as DefaultSACTorchRLModule

@@ -16,8 +16,8 @@ _DEFINED = {
         sigmoid softmax unbatch""",
     "compat.env.callbacks": "DefaultCallbacks RLlibCallback make_multi_callbacks",
     "compat.algorithms.config": "AlgorithmConfig",
-    "compat.env.connectors": """ConnectorV2 FlattenObservations FrameStackingEnvToModule FrameStackingLearner MeanStdFilter
-        MultiAgentObservationPreprocessor ObservationPreprocessor PrevActionsPrevRewards
+    "compat.env.connectors": """ConnectorV2 FlattenObservations FrameStackingEnvToModule FrameStackingLearner
+        MeanStdFilter MultiAgentObservationPreprocessor ObservationPreprocessor PrevActionsPrevRewards
         SingleAgentObservationPreprocessor""",
     "compat.core.default_modules": """DefaultAPPOTorchRLModule DefaultBCTorchRLModule DefaultDQNTorchRLModule
         DefaultIMPALATorchRLModule DefaultPPORLModule DefaultPPOTorchRLModule DefaultSACTorchRLModule

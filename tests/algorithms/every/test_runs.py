@@ -9,7 +9,7 @@ import pytest
 from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
-from tests.data.test_checkpoint import part, rewrite
+from tests.checkpoint.test_checkpoint import part, rewrite
 from tests.helpers import EVERY, MODULE, OFFLINE, Counter, box, random_batch, record, same, two_poles
 from tests.processes import run_fresh
 
