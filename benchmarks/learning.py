@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from rl.cli.tuned import PRESETS, preset_config
+from rl.presets import PRESETS
 
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGE, PLOTS = ROOT / "benchmarks/results", ROOT / "docs/learning.md", ROOT / "docs/learning.png"
@@ -44,10 +44,14 @@ ROWS = {
 Runs = dict[str, dict[int, dict[str, Any]]]  # By row and seed.
 
 
+def settings_of(row: Row) -> dict[str, Any]:
+    return {"env": row.env, **PRESETS[row.preset].document}
+
+
 def train(row: Row, seed: int) -> dict[str, Any]:
     """PPO's return is the mean of its last 100 training episodes, and the others' that of greedy ones at the end."""
-    config, steps = preset_config(row.preset, row.env)
-    settings, curve = repr(config), []
+    config, steps = PRESETS[row.preset].config().environment(row.env), PRESETS[row.preset].steps
+    settings, curve = settings_of(row), []
     wall, cpu = time.perf_counter(), time.process_time()
     with config.debugging(seed=seed).evaluation(evaluation_duration=GREEDY_EPISODES).build() as algo:
         done = 0
@@ -74,7 +78,7 @@ def saved_run(folder: Path, name: str, seed: int) -> dict[str, Any] | None:
     """The run's file, unless its preset has changed since."""
     path, row = folder / f"{name}-{seed}.json", ROWS[name]
     run = json.loads(path.read_text()) if path.exists() else None
-    return run if run and run["settings"] == repr(preset_config(row.preset, row.env)[0]) else None
+    return run if run and run["settings"] == settings_of(row) else None
 
 
 def table(runs: Runs) -> str:

@@ -18,7 +18,7 @@ import psutil
 
 import rl
 from rl.arena import PolicyPlayer, play_match
-from rl.cli.presets import default_config
+from rl.cli.defaults import default_config
 from rl.run.checkpoint_series import CheckpointSeries
 
 GAME, WINDOWS, GAMES, LOOKS = "connect_four", 6, 400, 6

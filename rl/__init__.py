@@ -55,6 +55,7 @@ _MODULES = {
     "rl.metrics": ["MetricsLogger"],
     "rl.ops.losses": ["masked_mean"],
     "rl.policy": ["Policy", "load_policy"],
+    "rl.presets": ["preset"],
     "rl.services.loading": ["load_config"],
     "rl.weights": ["WeightStore"],
 }

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import learning
-from rl.cli.tuned import PRESETS, Preset, preset_config
+from rl.presets import PRESETS, Preset
 
 
 def test_the_docs_table_is_that_of_the_saved_runs_of_the_present_presets():
@@ -14,19 +14,13 @@ def test_the_docs_table_is_that_of_the_saved_runs_of_the_present_presets():
 @pytest.mark.parametrize("name", learning.ROWS)
 def test_every_preset_builds_on_its_env_and_ends_exactly_at_its_steps(build, name):
     row = learning.ROWS[name]
-    config, steps = preset_config(row.preset, row.env)
+    config, steps = PRESETS[row.preset].config().environment(row.env), PRESETS[row.preset].steps
     config.update_from_dict({"num_epochs": 1})
     assert steps % build(config).train()["num_env_steps_sampled_lifetime"] == 0
 
 
-def test_a_run_reports_its_steps_curve_and_greedy_return(monkeypatch):
-    monkeypatch.setitem(PRESETS, "short", Preset("DQN", 2000, PRESETS["dqn-lunarlander"].apply))
+def test_a_run_reports_its_steps_curve_and_greedy_return(monkeypatch, tmp_path):
+    (tmp_path / "short.yaml").write_text("{algo: DQN, stop: {steps: 2000}, training: {n_step: 5}}")
+    monkeypatch.setitem(PRESETS, "short", Preset(tmp_path / "short.yaml"))
     run = learning.train(learning.Row("short", "CartPole-v1", 450), seed=0)
     assert [steps for steps, _ in run["curve"]] == [1000, 2000] == [1000, run["steps"]] and 8 <= run["return"] <= 500
-
-
-def test_a_misspelt_preset_or_another_algorithm_is_refused():
-    with pytest.raises(ValueError, match="Did you mean 'ppo-mujoco'"):
-        preset_config("ppo-mojoco", "Hopper-v5")
-    with pytest.raises(ValueError, match="Drop --algo"):
-        preset_config("ppo-mujoco", "Hopper-v5", "SAC")

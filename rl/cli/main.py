@@ -64,7 +64,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--resume", metavar="DIR", help="go on with this run; it trusts the run's code")
     add("--algo", help="PPO (the default), IMPALA, APPO, DQN, SAC, BC or MARWIL")
-    add("--preset", metavar="NAME", help="tuned settings and their step limit; docs/learning.md lists them")
+    add("--preset", metavar="NAME", help="tuned settings and their step limit; `rl presets` lists them")
     add(
         "--stop-return",
         type=_number,
@@ -109,6 +109,9 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("export", "export", "Write a policy, with its connectors and state, as ONNX.", seed=False)
     reads_a_checkpoint(add)
     add("file", metavar="FILE.onnx", help="the file to write")
+
+    add = command("presets", "presets", "List the tuned settings, or print one as a config file.", seed=False)
+    add("name", nargs="?", metavar="NAME", help="the preset to print")
 
     llm.add_commands(command)
     compat.add_commands(command)

@@ -8,12 +8,12 @@ from typing import Any
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.config_file import from_document, other_reading, to_document
-from rl.cli.presets import default_config
-from rl.cli.tuned import preset_config
+from rl.cli.defaults import default_config
 from rl.config.documents import is_config_file, read_document, with_overrides
 from rl.config.setting import NONE, POSITIVE, TEXT, whole
 from rl.env.registry import resolve
 from rl.errors import suggest
+from rl.presets import find_preset
 from rl.run.folder import RESOLVED
 from rl.run.limits import checked_limits
 from rl.run.results import ELO, LIMITS, LOG_PROB, RETURN
@@ -94,8 +94,12 @@ def _starting_point(args: argparse.Namespace) -> Plan:
             raise ValueError("--preset is for an env, and a config file has its own settings. Give one of them.")
         return _from(read_document(args.env) | ({"algo": args.algo} if args.algo else {}), args.env)
     if args.preset:
-        config, steps = preset_config(args.preset, args.env, args.algo, args.stop_steps)
-        return Plan(config, checked_limits({"steps": steps}), {})
+        preset = find_preset(args.preset)
+        if args.algo and args.algo.upper() != preset.algo:
+            raise ValueError(
+                f"The preset {args.preset} holds settings for {preset.algo}, not {args.algo}. Drop --algo."
+            )
+        return Plan(preset.config(args.stop_steps).environment(args.env), checked_limits({"steps": preset.steps}), {})
     return Plan(default_config(args.algo or "PPO", args.env, args.stop_steps), {}, {})
 
 

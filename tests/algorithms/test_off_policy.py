@@ -10,7 +10,7 @@ from torch import nn
 import rl
 from rl.algorithms.dqn import DQNModule
 from rl.algorithms.sac import SACModule
-from rl.cli.presets import default_config
+from rl.cli.defaults import default_config
 from rl.core.learner.adam import Adam
 from rl.core.rl_module.distributions import SquashedGaussian
 from rl.core.rl_module.rl_module import with_time_axis

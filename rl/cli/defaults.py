@@ -1,0 +1,54 @@
+"""What `rl train` sets before the user's `--set`."""
+
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.env.registry import OPEN_SPIEL_PREFIX
+
+BOARD_WINDOW, LONGEST_OPENING = 4, 10
+# The env steps over which a game's learning rate and entropy bonus fall, unless --stop-steps gives the number.
+DEFAULT_HORIZON = 12_000_000
+
+
+def default_config(algo: str, env: str, stop_steps: int | None) -> AlgorithmConfig:
+    config = AlgorithmConfig(algo).environment(env)
+    if config.default_algo in ("BC", "MARWIL"):
+        config.evaluation(evaluation_interval=1)  # They play no other episodes.
+    elif env.startswith(OPEN_SPIEL_PREFIX):
+        _set_up_game(config, env.removeprefix(OPEN_SPIEL_PREFIX), stop_steps or DEFAULT_HORIZON)
+    return config
+
+
+def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
+    from rl.env.open_spiel import OpenSpielEnv
+
+    env = OpenSpielEnv(name)
+    if len(env.possible_agents) > 1:
+        opening = min(env.game.max_game_length() // 2, LONGEST_OPENING) * env.hides_nothing
+        config.environment(env_config={"egocentric": True, "random_opening": opening})
+        config.evaluation(evaluation_config={"env_config": {"egocentric": True}})
+        config.self_play(self_play_ratio=0.9, snapshot_win_rate=None, snapshot_interval=40, max_league_size=20)
+
+    # One wide, unpadded convolution learns a board game sooner than deep padded ones, at a third of their cost.
+    is_board = len(env.board_shape) == 3 and min(env.board_shape[1:]) > BOARD_WINDOW
+    board = {"conv_filters": [[96, BOARD_WINDOW, 1, "valid"]], "channels_first": True} if is_board else {}
+    replays = config.default_algo in ("DQN", "SAC")
+    model = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu", **board}
+    config.rl_module(model_config=model if replays else {**model, "vf_share_layers": True})
+    config.env_runners(num_envs_per_env_runner=256)
+    config.training(gamma=0.99 if env.pays_on_the_way else 1.0, grad_clip=1.0)
+    if config.default_algo == "PPO":
+        # A large entropy bonus keeps the games varied; without it both sides rehearse a few lines.
+        config.training(
+            train_batch_size_per_learner=8192,
+            minibatch_size=512,
+            num_epochs=2,
+            lambda_=0.7,
+            vf_loss_coeff=2.0,
+            use_kl_loss=False,
+            lr=[[0, 2.5e-3], [horizon, 1e-4]],
+            entropy_coeff=[[0, 0.15], [horizon, 0.06]],
+        )
+    elif replays:
+        config.training(env_steps_per_update=256, training_intensity=8, n_step=1)
+        config.reporting(min_sample_timesteps_per_iteration=8192)
+    else:
+        config.training(train_batch_size_per_learner=1024).reporting(min_sample_timesteps_per_iteration=8192)
