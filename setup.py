@@ -30,7 +30,6 @@ DEV = [
     "ruff",
     "stable-baselines3",
     "trl",
-    "types-PyYAML",
     "wandb",
 ]
 
@@ -63,9 +62,9 @@ setup(
         "psutil>=5.9",
         "pyarrow>=15",
         "pydantic>=2.7",
-        "pyyaml>=6",
         "ray[tune]>=2.50",
         "rich>=13",
+        "ruamel.yaml>=0.19.1",
         "safetensors>=0.4",
         "tensorboard>=2.14",
         "threadpoolctl>=3.1",

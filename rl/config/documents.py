@@ -1,6 +1,8 @@
 """Config files in YAML, TOML or JSON as plain dicts, and `--set` on those. It imports no torch and runs no code."""
 
 import ast
+import io
+import itertools
 import json
 import os
 import re
@@ -9,12 +11,26 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.tag import Tag
+
+from rl.data.text import as_text
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 * 1024, 32, 50_000
 SUFFIXES = (".yaml", ".yml", ".toml", ".json")
 _TOO_DEEP = f"it nests deeper than {MAX_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
+# Unquoted values that the parser's own rules would give another type than existing config files rely on.
+_KEPT_TYPES = {
+    "bool": re.compile("yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF"),
+    "str": re.compile(r"[0-9]{4}-.*|[-+]?0[box].*|.*((?<![0-9])_|_(?![0-9])).*|="),  # 2024-01-02, 0x1F, 1_
+    "float": re.compile(r"[-+]?\.([0-9][0-9_]*e[0-9]+|inf|nan)", re.IGNORECASE),  # .5e3
+}
 
 
 def is_config_file(name: str) -> bool:
@@ -34,16 +50,16 @@ def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 1024} KiB")
-        text = data.decode(json.detect_encoding(data))
+        text = as_text(io.BytesIO(data)).read()
         document = _checked({".toml": _from_toml, ".json": _from_json}.get(suffix, _from_yaml)(text))
         if not isinstance(document, dict) or not all(isinstance(key, str) for key in document):
             raise ValueError("it must hold sections by name, such as environment and training")
         return _undotted(document)
     except UnicodeError as error:
         raise ValueError(f"{path} cannot be read: it is not UTF-8 text. Save it as that.") from error
-    except RecursionError:
+    except (RecursionError, MaxDepthExceededError):
         raise ValueError(f"{path} cannot be read: {_TOO_DEEP}.") from None
-    except (ValueError, yaml.YAMLError) as error:
+    except (ValueError, YAMLError) as error:
         raise ValueError(f"{path} cannot be read: {_in_one_line(error)}.") from error
 
 
@@ -77,76 +93,83 @@ def parse_value(text: str) -> Any:
     if text.startswith(("[", "{")):  # As in [relu, tanh], or when the shell has eaten the quotes.
         try:
             return _checked(_from_yaml(text))
-        except (ValueError, yaml.YAMLError):
+        except (ValueError, YAMLError):
             pass
     return None if text.lower() == "none" else text
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:
     """Text that `read_document` reads back as `document`."""
-    return yaml.dump(dict(document), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    yaml, text = _yaml(), io.StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = _Representer, False, False
+    yaml.width, yaml.brace_single_entry_mapping_in_flow_sequence = MAX_BYTES, True
+    yaml.dump(dict(document), text)
+    return text.getvalue()
 
 
-class _Resolver(yaml.resolver.Resolver):
-    """Numbers as in YAML 1.2: `3e-4` is one, `010` is ten, and `1:30` and dates are text."""
+class _Resolver(VersionedResolver):
+    processing_version = (1, 2)  # Whatever a %YAML line says.
 
-    yaml_implicit_resolvers = {
-        first: [(tag, pattern) for tag, pattern in found if tag.removeprefix(_TAG) in ("bool", "null", "merge")]
-        for first, found in yaml.resolver.Resolver.yaml_implicit_resolvers.items()
-    }
-
-
-_DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_FLOAT = rf"(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:e[-+]?[0-9]+)?|\.inf|\.nan"
-_Resolver.add_implicit_resolver(f"{_TAG}int", re.compile(rf"[-+]?{_DIGITS}$"), list("-+0123456789"))
-_Resolver.add_implicit_resolver(f"{_TAG}float", re.compile(rf"[-+]?(?:{_FLOAT})$", re.I), list("-+0123456789."))
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        for name, pattern in _KEPT_TYPES.items():
+            if kind is ScalarNode and implicit[0] and pattern.fullmatch(value):
+                return Tag(suffix=_TAG + name)
+        return super().resolve(kind, value, implicit)
 
 
-class _Dumper(_Resolver, yaml.SafeDumper):
+class _Representer(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> Any:
+    def represent_sequence(self, tag: Any, sequence: Any, flow_style: Any = None) -> Any:
         return super().represent_sequence(tag, sequence, flow_style=True)
 
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        if tag == f"{_TAG}float" and "." not in value:  # To a YAML 1.1 parser, 1e-05 is text.
+            value = value.replace("e", ".0e")
+        needs_quotes = value.startswith(("?", ":")) or not value.isprintable()  # Or they would not read back.
+        return super().represent_scalar(tag, value, '"' if needs_quotes else style, anchor)
 
-class _Loader(_Resolver, yaml.SafeLoader):
-    """Builds values straight from the nodes, counting an alias each time that it is used."""
 
-    values = 0
+def _yaml() -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver, yaml.max_depth = _Resolver, MAX_DEPTH + 1
+    yaml.composer.warn_double_anchors = False
+    return yaml
 
-    def fetch_flow_collection_start(self, token_class: Any) -> None:
-        if self.flow_level > MAX_DEPTH:  # The scanner's time grows with the square of the depth.
-            raise ValueError(_TOO_DEEP)
-        super().fetch_flow_collection_start(token_class)
 
-    def build(self, node: yaml.Node, depth: int = 0) -> Any:
-        self.values += 1
-        _require_limits(depth, self.values)
-        kind, line = node.tag.removeprefix(_TAG), node.start_mark.line + 1
-        if isinstance(node, yaml.MappingNode) and kind == "map":
-            return self._mapping(node, depth + 1)
-        if isinstance(node, yaml.SequenceNode) and kind == "seq":
-            return [self.build(item, depth + 1) for item in node.value]
-        if not isinstance(node, yaml.ScalarNode) or kind not in ("str", "int", "float", "bool", "null"):
+def _from_yaml(text: str) -> Any:
+    """The parser's own `load` would expand `<<` without a limit, and miss a doubled key beside one."""
+    yaml, count = _yaml(), itertools.count(1)
+
+    def build(node: Node, depth: int) -> Any:
+        _require_limits(depth, next(count))
+        kind, line = str(node.tag).removeprefix(_TAG), node.start_mark.line + 1
+        if isinstance(node, MappingNode) and kind == "map":
+            return mapping(node, depth + 1)
+        if isinstance(node, SequenceNode) and kind == "seq":
+            return [build(item, depth + 1) for item in node.value]
+        if not isinstance(node, ScalarNode) or kind not in ("str", "int", "float", "bool", "null"):
             raise ValueError(f"line {line} has the tag !{kind.lstrip('!')}. Name code as module:name instead")
         try:
-            return int(node.value) if kind == "int" else self.construct_object(node)
+            return yaml.constructor.construct_object(node)
         except (ValueError, LookupError):
             raise ValueError(f"{node.value!r:.40} in line {line} is no {kind}") from None
 
-    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[Any, Any]:
+    def mapping(node: MappingNode, depth: int) -> dict[Any, Any]:
         own: dict[Any, Any] = {}
         merged: dict[Any, Any] = {}
         for key_node, value_node in node.value:
-            value, line = self.build(value_node, depth), key_node.start_mark.line + 1
+            value, line = build(value_node, depth), key_node.start_mark.line + 1
             if key_node.tag == f"{_TAG}merge":
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):
                         raise ValueError(f"<< in line {line} must be given a dict or a list of dicts")
                     merged = other | merged
                 continue
-            key = self.build(key_node, depth)
+            key = build(key_node, depth)
+            if node.flow_style and value is None and not (value_node.value or key_node.style) and isinstance(key, str):
+                key = key.removesuffix(":")  # The parser takes the colon of {key:} for a part of the name.
             key = key_node.value if isinstance(key, bool) else key  # A key such as `on` is a name.
             if isinstance(key, dict | list):
                 raise ValueError(f"the key in line {line} must be a name or a number")
@@ -155,11 +178,11 @@ class _Loader(_Resolver, yaml.SafeLoader):
             own[key] = value
         return merged | own
 
-
-def _from_yaml(text: str) -> Any:
-    loader = _Loader(text)
-    node = loader.get_single_node()
-    return None if node is None else loader.build(node)
+    try:
+        root = yaml.compose(text)
+    except AssertionError as error:  # How it refuses a %YAML line with an unknown version.
+        raise ValueError(str(error)) from error
+    return None if root is None else build(root, 0)
 
 
 def _from_toml(text: str) -> Any:
@@ -236,7 +259,7 @@ def _with(current: Any, keys: list[str], value: Any, whole_key: str) -> Any:
 
 
 def _in_one_line(error: Exception) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+    if isinstance(error, MarkedYAMLError) and error.problem_mark:
         words = ", ".join(filter(None, [error.context, error.problem]))
         return f"{words}, in line {error.problem_mark.line + 1}"
     return " ".join(str(error).split())

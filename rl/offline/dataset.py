@@ -16,12 +16,13 @@ import numpy as np
 
 from rl.core.rl_module.action_heads import head_for
 from rl.data import tree
+from rl.data.table_files import format_of
 from rl.env.spaces import categories, flattener, has_mask, leaf_spaces
 from rl.errors import BadEnvData, suggest
 from rl.offline.episode import Episode, Spaces
 from rl.offline.fields import ANY_NUMBER, FIELDS, FLAG, Fields, complete, is_among
 from rl.offline.minari_data import is_minari, minari_parts
-from rl.offline.tables import READERS, Chunk, header_of, read_table
+from rl.offline.tables import FORMATS, Chunk, header_of, read_chunks
 
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 NUMBERS_PER_CHUNK, ROWS_PER_CHUNK = 1 << 20, 8192
@@ -115,20 +116,23 @@ class Dataset:
         if is_minari(given):
             return [Source(*part) for part in minari_parts(given)]
         path = Path(given).expanduser()
-        if path.is_file() and path.suffix.lower() not in READERS:
-            raise BadEnvData(f"{given} is no table that can be read. Its name must end in {', '.join(READERS)}.")
+        if path.is_file() and format_of(path) not in FORMATS:
+            raise BadEnvData(f"{given} is no table that can be read. Its name must end in {', '.join(FORMATS)}.")
         found: Iterable[Path] = [path]
         if path.is_dir():
             found = (p for p in path.rglob("*") if not any(part[0] in "._" for part in p.relative_to(path).parts))
         elif not path.exists():
             found = map(Path, glob(str(path), recursive=True))
-        files = sorted(file for file in found if file.suffix.lower() in READERS and file.is_file())
+        # A .json file among tables tends to describe them, and an archive beside its content would count twice.
+        formats = FORMATS if format_of(path) == ".json" else set(FORMATS) - {".json"}
+        tables = {file for file in found if format_of(file) in formats and file.is_file()}
+        files = sorted(f for f in tables if f.suffix.lower() in FORMATS or f.with_suffix("") not in tables)
         if not files:
             raise BadEnvData(
                 f"There is no data at {given}. Give a folder of recorded episodes, a table that ends in "
-                f"{', '.join(READERS)}, or minari:ID."
+                f"{', '.join(FORMATS)}, or minari:ID."
             )
-        return [Source(partial(read_table, f, is_header=self._is_header), partial(_stated_spaces, f)) for f in files]
+        return [Source(partial(read_chunks, f, is_header=self._is_header), partial(_stated_spaces, f)) for f in files]
 
     def _is_header(self, names: Sequence[str]) -> bool:
         """A title may hold one of the words, but hardly both."""

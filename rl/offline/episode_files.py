@@ -131,5 +131,7 @@ def read_header(file: pq.ParquetFile, path: Path) -> Header | None:
     fields = json.loads(text)
     if (version := fields.pop("format_version")) != FORMAT_VERSION:
         raise BadEnvData(f"{path} has format {version}, and this version reads {FORMAT_VERSION}. Upgrade rlcore.")
+    if fields["columns"] != file.schema_arrow.names:
+        raise BadEnvData(f"{path} is damaged: its columns are not those that were written. Record it again.")
     spaces = decode(fields["spaces"], safetensors.torch.load(bytes.fromhex(bounds.decode())), lambda code: None)
     return Header(**{**fields, "spaces": Spaces(*spaces)})

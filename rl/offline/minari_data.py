@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from rl.data import tree
+from rl.data.table_files import clear_errors
 from rl.errors import BadEnvData
 from rl.extras import require_extra
 from rl.offline.episode import Spaces
-from rl.offline.tables import Chunk, clear_errors
+from rl.offline.tables import Chunk
 
 PREFIX, METADATA = "minari:", "data/metadata.json"
 EPISODES_PER_PART = 16

@@ -1,12 +1,10 @@
-"""Table files as chunks of named columns, read a little at a time. Nothing here knows what the columns mean."""
+"""Offline data's files as chunks of flat, named columns. Nothing here knows what the columns mean."""
 
-import csv
-import itertools
 import json
 import math
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rl.data import table_files
+from rl.data.table_files import IsHeader, clear_errors, format_of
 from rl.errors import BadEnvData
 from rl.offline.episode_files import Header, read_header
 
-SEPARATORS, LINES_BEFORE_HEADER = ",;\t|", 50
-IsHeader = Callable[[Sequence[str]], bool]
+FORMATS = (*table_files.FORMATS, ".npz", ".npy")
 
 
 @dataclass
@@ -50,110 +49,54 @@ class Chunk:
         return values.to_numpy(zero_copy_only=False).reshape(shape)
 
 
-def read_table(path: Path, size: int, is_header: IsHeader) -> Iterator[Chunk]:
+def read_chunks(path: Path, size: int, is_header: IsHeader) -> Iterator[Chunk]:
     """Chunks of `size` rows. `is_header` picks a CSV file's header from among its first lines."""
     with clear_errors(path):
-        reader = READERS[path.suffix.lower()]
-        yield from _csv(path, size, is_header) if reader is _csv else reader(path, size)
+        read_arrays = {".npy": _npy, ".npz": _npz}.get(format_of(path))
+        yield from read_arrays(path, size) if read_arrays else _table(path, size, is_header)
 
 
 def header_of(path: Path) -> Header | None:
-    if READERS[path.suffix.lower()] is not _parquet:
+    if format_of(path) != ".parquet":
         return None
     with clear_errors(path), pq.ParquetFile(path) as file:
         return read_header(file, path)
 
 
-@contextmanager
-def clear_errors(source: object) -> Iterator[None]:
-    """The libraries that open these files raise all kinds of errors on a damaged one."""
-    try:
-        yield
-    except BadEnvData:
-        raise
-    except Exception as error:
-        is_text = isinstance(error, UnicodeDecodeError) and error.encoding.startswith("utf-8")
-        cure = "Save it with the encoding UTF-8" if is_text else "It is damaged, or not what its name says"
-        raise BadEnvData(f"{source} cannot be read ({type(error).__name__}: {error!s:.200}). {cure}.") from error
-
-
-def _parquet(path: Path, size: int) -> Iterator[Chunk]:
-    def flat(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
-        if isinstance(column, pa.StructArray):
-            for field, part in zip(column.type, column.flatten()):
-                yield from flat(f"{name}/{field.name}", part)
+def _table(path: Path, size: int, is_header: IsHeader) -> Iterator[Chunk]:
+    header, done = header_of(path), 0
+    columns: dict[str, Any] = {}
+    for content, numbers, unit in table_files.read_table(path, size, is_header):
+        if isinstance(content, dict):
+            columns = {name: list(map(str.strip, cells)) for name, cells in content.items()}
+        elif isinstance(content, list):
+            for number, row in zip(numbers, content):
+                if not isinstance(row, dict):
+                    problem = f"{json.dumps(row)!r:.60} is not a JSON object. Write one object for each step."
+                    raise BadEnvData(f"{path}, {unit} {number}: {problem}")
+            rows = [dict(_flat_cells(row)) for row in content]
+            # A key of earlier chunks stays a column, so that its absence here is seen.
+            names = dict.fromkeys(columns) | {name: None for row in rows for name in row}
+            columns = {name: [row.get(name) for row in rows] for name in names}
         else:
-            yield name, column
-
-    done = 0
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True) as file:
-        header = read_header(file, path)
-        if header and header.columns != file.schema_arrow.names:
-            raise BadEnvData(f"{path} is damaged: its columns are not those that were written. Record it again.")
-        for batch in file.iter_batches(size, use_threads=False):
-            columns = {name: part for both in zip(batch.schema.names, batch.columns) for name, part in flat(*both)}
-            yield Chunk(str(path), columns, range(done, done := done + len(batch)))
+            columns = dict(flat for both in zip(content.schema.names, content.columns) for flat in _flat_columns(*both))
+        yield Chunk(str(path), columns, numbers, unit)
+        done += len(numbers)
     if header and done != header.rows:
         raise BadEnvData(f"{path} is damaged: it has {done} of its {header.rows} rows. Record it again.")
 
 
-def _csv(path: Path, size: int, is_header: IsHeader) -> Iterator[Chunk]:
-    def filled(line: Sequence[str]) -> list[str]:
-        cells = [cell.strip() for cell in line]
-        while cells and not cells[-1]:
-            cells.pop()
-        return cells
-
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))  # A cell may hold an image.
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        start = list(itertools.islice(file, LINES_BEFORE_HEADER))
-        candidates = [
-            (skipped, separator, filled(next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
-            for skipped, line in enumerate(start, 1)
-            for separator in SEPARATORS
-        ]
-        if not candidates:
-            return
-        skipped, separator, names = max(candidates, key=lambda found: (is_header(found[2]), len(found[2])))
-        if doubled := [name for name in names if name and names.count(name) > 1]:
-            raise BadEnvData(f"{path}, line {skipped}: two columns are named {doubled[0]!r}. Rename one.")
-        lines = csv.reader(itertools.chain(start[skipped:], file), delimiter=separator, skipinitialspace=True)
-        rows = ((skipped + lines.line_num, cells) for cells in map(filled, lines) if cells and cells != names)
-        for numbers, table in _in_chunks(rows, size):
-            columns = list(itertools.zip_longest(*table, [""] * len(names), fillvalue=""))
-            chunk = Chunk(str(path), {name: list(cells[:-1]) for name, cells in zip(names, columns)}, numbers, "line")
-            if len(columns) > len(names):
-                row = next(row for row, cells in enumerate(table) if len(cells) > len(names))
-                problem = f"there are {len(table[row])} cells under {len(names)} names."
-                raise chunk.error(row, f"{problem} Put quotes around a cell that holds a {separator!r}.")
-            yield chunk
+def _flat_cells(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in row.items():
+        yield from _flat_cells(value, f"{prefix}{name}/") if isinstance(value, dict) else [(prefix + name, value)]
 
 
-def _jsonl(path: Path, size: int) -> Iterator[Chunk]:
-    def flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-        for name, value in record.items():
-            yield from flat(value, f"{prefix}{name}/") if isinstance(value, dict) else [(prefix + name, value)]
-
-    def parse(number: int, line: str) -> tuple[int, dict[str, Any]]:
-        try:
-            return number, dict(flat(json.loads(line)))
-        except (ValueError, AttributeError):
-            raise BadEnvData(
-                f"{path}, line {number}: {line.strip()!r:.60} is not a JSON object. Write one object on each line."
-            ) from None
-
-    names: dict[str, None] = {}
-    with path.open(encoding="utf-8-sig") as file:
-        rows = (parse(number, line) for number, line in enumerate(file, 1) if line.strip())
-        for numbers, records in _in_chunks(rows, size):
-            names |= {name: None for record in records for name in record}
-            yield Chunk(str(path), {name: [record.get(name) for record in records] for name in names}, numbers, "line")
-
-
-def _in_chunks(rows: Iterable[tuple[int, Any]], size: int) -> Iterator[tuple[Any, ...]]:
-    rest = iter(rows)
-    while some := list(itertools.islice(rest, size)):
-        yield tuple(zip(*some))
+def _flat_columns(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    if isinstance(column, pa.StructArray):
+        for field, part in zip(column.type, column.flatten()):
+            yield from _flat_columns(f"{name}/{field.name}", part)
+    else:
+        yield name, column
 
 
 def _npy(path: Path, size: int) -> Iterator[Chunk]:
@@ -194,14 +137,3 @@ def _array_chunks(stream: Any, shape: tuple[int, ...], by_column: bool, dtype: A
             yield np.frombuffer(content, dtype).reshape(min(size, shape[0] - start), *shape[1:])
         else:
             yield whole[start : start + size]
-
-
-READERS: dict[str, Callable[..., Iterator[Chunk]]] = {
-    ".parquet": _parquet,
-    ".csv": _csv,
-    ".tsv": _csv,
-    ".jsonl": _jsonl,
-    ".ndjson": _jsonl,
-    ".npz": _npz,
-    ".npy": _npy,
-}

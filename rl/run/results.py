@@ -55,9 +55,10 @@ def read_results(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                 result = json.loads(line, object_hook=_with_nan) if line.strip() else None
                 if result is not None and not isinstance(result["training_iteration"], int):
                     raise TypeError
-            except (ValueError, TypeError, KeyError, RecursionError):
+            except (ValueError, TypeError, KeyError, RecursionError) as error:
                 if line.endswith(b"\n"):
-                    raise ValueError(f"Line {number} of {path} is no result. Delete that line.") from None
+                    cure = "Save the file as UTF-8, or delete" if isinstance(error, UnicodeError) else "Delete"
+                    raise ValueError(f"Line {number} of {path} is no result. {cure} that line.") from None
                 return
             if result is not None and line.endswith(b"\n"):
                 yield result, file.tell()

@@ -59,6 +59,7 @@ steps = 2.0e9
     "json": json.dumps(DOCUMENT, indent=1),
 }
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(20))
+MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{i + 1}: &a{i + 1} {{<<: [{f'*a{i}, ' * 9}]}}\n" for i in range(20))
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +70,7 @@ def own_import_path(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("kind", FILES)
 def test_every_format_and_encoding_means_the_same(tmp_path, kind, encoding):
     file = tmp_path / f"run.{kind.upper()}"
@@ -86,13 +87,43 @@ def test_sections_become_the_configs_settings_and_limits():
 
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("1E+3", 1e3), ("-.5", -0.5), ("1_000", 1000), ("010", 10), ("1:30", "1:30"), ("2024-01-02", "2024-01-02")],
+    [
+        *{"1E+3": 1e3, "-.5": -0.5, ".5e3": 500.0, "1_000": 1000, "010": 10, "no": False, "On": True}.items(),
+        *((text, text) for text in ("1:30", "2024-01-02", "0x1F", "0o17", "1_", "=", "y")),
+    ],
 )
 def test_yaml_has_no_surprising_numbers_and_text_that_looks_like_one_stays_text(tmp_path, text, value):
     (tmp_path / "a.yaml").write_text(f"x: {text}")
     (tmp_path / "b.yaml").write_text(to_yaml({"x": text}))
     assert repr(read_document(tmp_path / "a.yaml")["x"]) == repr(value)
     assert read_document(tmp_path / "b.yaml") == {"x": text}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("x: {a:, b:}", {"a": None, "b": None}),
+        ("x: {on: 'no', b: !!str no}", {"on": "no", "b": "no"}),
+        ("x:\n  <<: {a: 1, b: 1}\n  <<: {c: 1}\n  b: 2", {"a": 1, "b": 2, "c": 1}),
+        ("%YAML 1.1\n---\nx: [010, n]", [10, "n"]),
+    ],
+)
+def test_yamls_rarer_forms_keep_their_meaning(tmp_path, text, value):
+    (tmp_path / "a.yaml").write_text(text)
+    assert read_document(tmp_path / "a.yaml") == {"x": value}
+
+
+@given(st.text("01_.e-x:?,#'[{&! \n\x85é", max_size=5) | st.text(max_size=200) | st.floats(allow_nan=False))
+def test_any_value_survives_yaml(tmp_path_factory, value):
+    document = {"x": value, "y": [value, {value: value}]}
+    (file := tmp_path_factory.getbasetemp() / "any.yaml").write_bytes(to_yaml(document).encode())
+    assert read_document(file) == document
+
+
+def test_written_yaml_is_plain_to_people_and_to_older_parsers():
+    sizes = [8]
+    text = to_yaml({"training": {"lr": 1e-5, "a": sizes, "b": sizes}, "algo": [{"_use": "x"}]})
+    assert text == "training:\n  lr: 1.0e-05\n  a: [8]\n  b: [8]\nalgo: [{_use: x}]\n"
 
 
 @pytest.mark.parametrize(
@@ -123,6 +154,9 @@ def test_yaml_has_no_surprising_numbers_and_text_that_looks_like_one_stays_text(
         ("yaml", "a: 1\n\tb: 2", "in line 2"),
         ("yaml", "", "must hold sections"),
         ("yaml", BOMB, "more than 50,000 values"),
+        ("yaml", MERGE_BOMB, "more than 50,000 values"),
+        ("yaml", "training:\n  <<: {gamma: 1}\n  lr: 1\n  lr: 2", "'lr' is given a second time in line 4"),
+        ("yaml", "%YAML 1.3\n---\nalgo: PPO", "version"),
         ("yaml", "a: &a [*a]", "deeper than 32"),
         ("yaml", "a: " + "[" * 100_000, "deeper than 32"),
         ("yaml", "- " * 100_000, "deeper than 32"),

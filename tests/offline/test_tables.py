@@ -1,5 +1,8 @@
 """Users' own tables, and Minari's data sets."""
 
+import bz2
+import csv
+import gzip
 import io
 import json
 import warnings
@@ -61,6 +64,8 @@ def summary(episodes):
 CLEAN = {
     "a.csv": CSV,
     "a.jsonl": jsonl(ROWS),
+    "a.json": json.dumps(ROWS, indent=1),
+    "a.csv.gz": gzip.compress(CSV.encode(), mtime=0),
     "a.parquet": parquet(TABLE, row_group_size=2),
     "a.npz": saved(np.savez_compressed, **TABLE, comment=1),
     "a.npy": saved(np.save, np.rec.fromarrays(list(TABLE.values()), names=list(TABLE))),
@@ -76,6 +81,13 @@ AS_PEOPLE_SAVE = {
     "index and empty column.csv": "".join(f"{i or ''},{line},\n" for i, line in enumerate(CSV.splitlines())),
     "header twice.csv": CSV.replace("8,3.0", CSV.splitlines()[0] + "\n8,3.0"),
     "whole numbers as floats.csv": CSV.replace("7,", "7.0,", 1).replace(",3,", ",3.0,").replace("True", "1"),
+    "unicode text.tsv": CSV.replace(",", "\t").encode("utf-16"),
+    "mixed line ends.csv": CSV.replace("\n", "\r", 1).replace("\n", "\r\n", 2),
+    "title padded by a spreadsheet.csv": "Exported,2024,,,,\n,,,,,\n" + CSV,
+    "notes on some rows.csv": CSV.replace("done", "done,note").replace("True", 'True, "a\n""b""" ')[:-1] + ',"c\n\n',
+    "a[1]*.csv": CSV,
+    "A.CSV.BZ2": bz2.compress(CSV.encode("utf-16")),
+    "a.jsonl.zst": pa.compress(jsonl(ROWS).encode(), "zstd", asbytes=True),
     "windows.jsonl": "\ufeff"
     + jsonl(ROWS).upper().replace("TRUE", "true").replace("FALSE", "0").replace("\n", "\r\n\n"),
     "text.parquet": parquet({name.title(): list(map(str, cells)) for name, cells in TABLE.items()}),
@@ -87,6 +99,21 @@ AS_PEOPLE_SAVE = {
 def test_every_way_of_saving_gives_the_same_episodes(tmp_path, monkeypatch, name, chunk):
     monkeypatch.setattr(dataset, "ROWS_PER_CHUNK", chunk)
     assert summary(read(tmp_path, name, (CLEAN | AS_PEOPLE_SAVE)[name])) == EXPECTED
+
+
+def test_a_folder_gives_each_table_once_and_its_json_files_only_on_request(tmp_path):
+    for name in "a.csv", "a.csv.gz", "a.json":
+        read(tmp_path, name, CLEAN[name])
+    (tmp_path / "b.csv.gz").write_bytes(CLEAN["a.csv.gz"])
+    assert summary(read_episodes(tmp_path, *SPACES, schema=SCHEMA)) == EXPECTED * 2
+    assert summary(read_episodes(tmp_path / "*.json", *SPACES, schema=SCHEMA)) == EXPECTED
+
+
+def test_a_long_cell_is_read_and_the_processs_limit_stays(tmp_path):
+    limit = csv.field_size_limit()
+    (tmp_path / "a.csv").write_text(CSV.replace("done", "done,note").replace("True", "True," + "x" * (limit + 1)))
+    episodes = read_episodes(tmp_path / "a.csv", *SPACES, schema=SCHEMA)
+    assert summary([next(episodes)]) == EXPECTED[:1] and csv.field_size_limit() == limit
 
 
 def test_a_matrix_is_mapped_by_column_number_and_decimal_commas_on_request(tmp_path):
@@ -143,7 +170,17 @@ def changed(row, **cells):
         ("a.csv", CSV.replace("-1.25", "(1.25)"), "line 3: .* Write numbers plainly"),
         ("a.csv", CSV.replace("5.5", '"1,005.5"'), "line 6: .* Write numbers plainly"),
         ("a.csv", CSV.replace("reward", "x"), "line 1: two columns are named 'x'"),
-        ("a.csv", CSV.encode("utf-16"), "Save it with the encoding UTF-8"),
+        ("a.csv", ("Größe\n" + CSV).encode("cp1252"), "Save it with the encoding UTF-8"),
+        ("a.csv", CSV.replace("True", '"True'), "line 4: a quote opens a cell and does not close it"),
+        ("a.csv", CSV.replace("False", '"False'), "line 2: a quote opens a cell and does not close it"),
+        ("a.csv", "".join(sorted(CSV.splitlines(True))), "line 1: this row is above the header, in line 6"),
+        ("a.csv", CSV + CSV.replace("done", "done,note"), "line 2: this row is above the header, in line 7"),
+        ("a.csv.gz", CLEAN["a.csv.gz"][:-20], "It is damaged"),
+        ("a.json", jsonl(ROWS), "line 2: this is not JSON .* ends in .jsonl"),
+        ("a.json", json.dumps(TABLE), "which is no list"),
+        ("a.json", json.dumps(changed(4, reward=None)), "row 4: 'reward' is empty"),
+        ("a.jsonl", CLEAN["a.json"], "line 1: '.' is not JSON .* save a list of rows as .json"),
+        ("a.jsonl", jsonl(ROWS).replace(', "done": false}\n{"run": 8', '}\n{"run": 8'), "line 4: 'done' is empty"),
         ("a.jsonl", jsonl(changed(3, move=0)), r"line 4: 'move' holds 0, which is outside Discrete\(3, start=1\)"),
         ("a.jsonl", jsonl(changed(3, move=1.5)), "line 4: 'move' holds 1.5, which is outside"),
         ("a.jsonl", jsonl(changed(1, move=[1, 2])), r"line 2: 'move' has the shape \(2,\), but must have \(\)"),
