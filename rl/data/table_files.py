@@ -105,7 +105,8 @@ def _csv(path: Path, file: TextIO, size: int, is_header: IsHeader) -> Iterator[R
             some = dict(itertools.islice(rows, size))
         if not some:
             return
-        yield Rows(dict(zip(names, zip(*some.values()))), list(some), "line")
+        columns = itertools.zip_longest(names, *some.values(), fillvalue="")
+        yield Rows({column[0]: column[1:] for column in columns}, list(some), "line")
 
 
 def _find_header(path: Path, top: list[str], is_header: IsHeader) -> tuple[int, str, list[str]]:
@@ -129,7 +130,7 @@ def _find_header(path: Path, top: list[str], is_header: IsHeader) -> tuple[int, 
 def _csv_rows(
     path: Path, lines: Iterable[str], lines_done: int, separator: str, names: list[str]
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row's last line, and a cell for each name. Empty rows and repeats of the header are left out."""
+    """Each row's last line, and its cells. Empty rows and repeats of the header are left out."""
     row_lines: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -150,7 +151,7 @@ def _csv_rows(
                     f"Put quotes around a cell that holds a {separator!r}."
                 )
             if cells and (cells[0].strip() != names[0] or [cell.strip() for cell in cells] != names):
-                yield lines_done, cells + [""] * (len(names) - len(cells))
+                yield lines_done, cells
     except csv.Error as error:
         problem = f"a quote opens a cell and does not close it ({error})"
         raise BadEnvData(f"{path}, line {lines_done + 1}: {problem}. Close it, or remove it.") from None
