@@ -13,7 +13,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SHIPPED = ("rl/py.typed", "rl/__init__.pyi", "rl/compat/__init__.pyi", "LICENSE")
+SHIPPED = ("rl/py.typed", "rl/__init__.pyi", "rl/compat/__init__.pyi", "rl/presets/ppo-mujoco.yaml", "LICENSE")
 
 
 def run(*command: object, cwd: Path, status: int = 0) -> str:
