@@ -1,7 +1,7 @@
 """The one collection loop, over any number of runners."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,8 @@ from rl.env_runners.config import EnvRunnerConfig
 from rl.env_runners.env_runner import EnvRunner, Fragment
 from rl.env_runners.envs import EnvDescription
 from rl.env_runners.episode_stats import summarize
-from rl.env_runners.pool import Call, Member, PoolConfig, RunnerPool
+from rl.env_runners.lag_gate import LagGate
+from rl.env_runners.pool import Call, PoolConfig, PooledRunner, RunnerPool
 from rl.metrics import MetricsLogger
 from rl.runtime import LocalRuntime, Runtime
 from rl.weights import WeightsHandle
@@ -23,13 +24,12 @@ from rl.weights import WeightsHandle
 
 @dataclass(eq=False)
 class _Request:
-    """A credit: work that has been started, and must be delivered in batch number `due` at the latest."""
+    """Work that has been started, and must be delivered in batch number `due` at the latest."""
 
     method: str
     size: int
     due: int
     call: Call
-    started: int
 
 
 class EnvRunnerGroup:
@@ -53,13 +53,11 @@ class EnvRunnerGroup:
         self._in_process = isinstance(runtime, LocalRuntime) and not self._remote
         self._blueprints: dict[str, Blueprint] = {}
         self._weights: dict[str, WeightsHandle] = {}
-        self._unsent: dict[Member, dict[str, WeightsHandle]] = {}
+        self._unsent: dict[PooledRunner, dict[str, WeightsHandle]] = {}
         self.env_steps_lifetime = 0
         self._pool = RunnerPool(runtime, partial(runner_class or EnvRunner, runner), pool, self._equip)
         self._fragment_length, self._max_lag = rollout_fragment_length, max_lag
-        self._requests: list[_Request] = []
-        self._batches = 0
-        self._fragments = Counter(started=0, delivered=0, dropped=0)
+        self._gate = LagGate[_Request]()
         self.recent_episodes: deque[EpisodeSummary] = deque(maxlen=metrics_num_episodes_for_smoothing)
         self.new_episodes: list[EpisodeSummary] = []
         self.metrics = MetricsLogger()
@@ -85,8 +83,8 @@ class EnvRunnerGroup:
                 handles.pop(module_id, None)
         self._blueprints |= added or {}
         self._weights |= {handle.key: handle for handle in weights}
-        for member in self._pool.members:
-            self._call(member, "set_modules", added or {}, removed, mapping_fn, weights, what="change its modules")
+        for runner in self._pool.runners:
+            self._call(runner, "set_modules", added or {}, removed, mapping_fn, weights, what="change its modules")
         self._pool.recovers = True
 
     def set_weights(self, handles: Mapping[str, WeightsHandle]) -> None:
@@ -97,14 +95,14 @@ class EnvRunnerGroup:
             self._pool.call_in_process("load_weights", list(new.values()))
             return
         self._pool.advance(block=False)
-        for member in self._pool.members:
-            self._unsent.setdefault(member, {}).update(new)
-            if not member.calls:
-                self._send_weights(member)
+        for runner in self._pool.runners:
+            self._unsent.setdefault(runner, {}).update(new)
+            if not runner.calls:
+                self._send_weights(runner)
 
     def foreach_env_runner(self, func: Callable[[EnvRunner], Any]) -> list[Any]:
         """`func(env_runner)` on each runner, with current weights. A runner that fails meanwhile is left out."""
-        calls = [self._call(member, _guarded, func, what="run a function") for member in self._pool.members]
+        calls = [self._call(runner, _guarded, func, what="run a function") for runner in self._pool.runners]
         while not all(call.done or call.lost for call in calls):
             self._pool.advance()
         outcomes = [call.value for call in calls if call.done]
@@ -119,27 +117,29 @@ class EnvRunnerGroup:
             size = self._fragment_length * self._num_envs
             sizes = [size] * math.ceil(num_timesteps / size)
         else:
-            sizes = _shares(num_timesteps, len(self._pool.members))
+            sizes = _shares(num_timesteps, len(self._pool.runners))
         count, lag = len(sizes), self._max_lag
         if isinstance(lag, str):  # Enough that each remote runner has its next fragment queued.
             lag = max(2, math.ceil(2 * self._remote / count)) if self._remote else 0
-        if self._in_process and count == 1 and not lag and not self._requests:
+        gate = self._gate
+        if self._in_process and count == 1 and not lag and not gate.in_flight:
             return self._sample_in_process(sizes[0])
         self._pool.advance(block=False)
-        for place, member in zip(range(len(self._requests), count * (lag + 1)), self._pool.least_busy()):
-            self._start(member, "sample", sizes[place % count], due=self._batches + place // count)
+        allowed = gate.batches_allowed(lag, version=gate.batches)  # Lag counts from a request's start.
+        for place, runner in zip(range(len(gate.in_flight), count * allowed), self._pool.least_busy()):
+            self._start(runner, "sample", sizes[place % count], due=gate.batches + place // count)
         return self._gather(count)
 
     def start_evaluation(self, num_episodes: int) -> None:
         """Have the runners play exactly `num_episodes`. Remote ones do so in the background."""
         self.recent_episodes.clear()
         self._pool.advance(block=False)
-        for share, member in zip(_shares(num_episodes, len(self._pool.members)), self._pool.least_busy()):
-            self._start(member, "evaluate", share, due=self._batches)
+        for share, runner in zip(_shares(num_episodes, len(self._pool.runners)), self._pool.least_busy()):
+            self._start(runner, "evaluate", share, due=self._gate.batches)
 
     def finish_evaluation(self) -> None:
         """Wait for the episodes of `start_evaluation`."""
-        self._gather(len(self._requests))
+        self._gather(len(self._gate.in_flight))
 
     def reduce_metrics(self) -> dict[str, Any]:
         """The `env_runners` part of a result. Starts the next one."""
@@ -149,8 +149,8 @@ class EnvRunnerGroup:
             **summarize(self.recent_episodes),
             "num_episodes": episodes,
             "num_env_steps_sampled_lifetime": self.env_steps_lifetime,
-            "num_env_runner_restarts": sum(member.restarts for member in self._pool.members),
-            "num_fragments": {**self._fragments, "in_flight": len(self._requests)},
+            "num_env_runner_restarts": sum(runner.restarts for runner in self._pool.runners),
+            "num_fragments": self._gate.counts(),
             **self.metrics.reduce(),
         }
 
@@ -163,7 +163,7 @@ class EnvRunnerGroup:
         episodes = [(e.total, e.length, named(e.returns), named(e.modules)) for e in self.recent_episodes]
         return {
             "runners": self.get_runner_states(),
-            "fragments": {**self._fragments, "dropped": self._fragments["dropped"] + len(self._requests)},
+            "fragments": self._gate.get_state(),
             "env_steps": self.env_steps_lifetime,
             "episodes": episodes,
             "metrics": self.metrics.get_state(),
@@ -171,8 +171,8 @@ class EnvRunnerGroup:
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Also drops the work in flight, which was sampled with other weights."""
-        self._fragments, self._requests, self.new_episodes = Counter(state["fragments"]), [], []
-        self.env_steps_lifetime = state["env_steps"]
+        self._gate.set_state(state["fragments"])
+        self.env_steps_lifetime, self.new_episodes = state["env_steps"], []
         self.set_runner_states(state["runners"])
         self.recent_episodes.clear()
         self.recent_episodes.extend(EpisodeSummary(*episode) for episode in state["episodes"])
@@ -191,54 +191,49 @@ class EnvRunnerGroup:
         """Close each env, and end the runners."""
         self._pool.close()
 
-    def _call(self, member: Member, method: Any, *args: Any, what: str, sampling: bool = False) -> Call:
-        self._send_weights(member)
-        return self._pool.call(member, method, *args, what=what, sampling=sampling)
+    def _call(self, runner: PooledRunner, method: Any, *args: Any, what: str, sampling: bool = False) -> Call:
+        self._send_weights(runner)
+        return self._pool.call(runner, method, *args, what=what, sampling=sampling)
 
-    def _send_weights(self, member: Member) -> None:
-        if handles := self._unsent.pop(member, None):
-            self._pool.call(member, "load_weights", list(handles.values()), what="load weights")
+    def _send_weights(self, runner: PooledRunner) -> None:
+        if handles := self._unsent.pop(runner, None):
+            self._pool.call(runner, "load_weights", list(handles.values()), what="load weights")
 
-    def _equip(self, member: Member) -> None:
-        self._unsent.pop(member, None)
+    def _equip(self, runner: PooledRunner) -> None:
+        self._unsent.pop(runner, None)
         weights = list(self._weights.values())
-        self._pool.call(member, "set_modules", self._blueprints, (), self.mapping_fn, weights, what="start")
+        self._pool.call(runner, "set_modules", self._blueprints, (), self.mapping_fn, weights, what="start")
 
     def _sample_in_process(self, size: int) -> Samples:
         """One fragment that nothing runs ahead of, without the requests, which cost as much as an env step."""
         fragment: Fragment = self._pool.call_in_process("sample", size)
-        self._fragments["started"] += 1
-        self._deliver(fragment, lag=0)
-        self._batches += 1
+        self._gate.deliver_at_once()
+        self._record(fragment, lag=0)
         return fragment.samples
 
-    def _start(self, member: Member, method: str, size: int, due: int) -> None:
-        call = self._call(member, method, size, what=f"{method} {size} {_UNITS[method]}", sampling=True)
-        self._requests.append(_Request(method, size, due, call, self._batches))
-        self._fragments["started"] += 1
+    def _start(self, runner: PooledRunner, method: str, size: int, due: int) -> None:
+        call = self._call(runner, method, size, what=f"{method} {size} {_UNITS[method]}", sampling=True)
+        self._gate.start(_Request(method, size, due, call))
 
     def _gather(self, count: int) -> Samples:
         """Wait for all that is due and `count` fragments in all. Lost work is started again elsewhere."""
+        gate = self._gate
         while True:
-            for lost in [request for request in self._requests if request.call.lost]:
-                self._requests.remove(lost)
-                self._fragments["dropped"] += 1
+            for lost in [request for request in gate.in_flight if request.call.lost]:
+                gate.drop(lost)
                 self._start(next(self._pool.least_busy()), lost.method, lost.size, lost.due)
-            ready = sorted((r for r in self._requests if r.call.done), key=lambda request: request.due)
-            if len(ready) >= count and all(r.call.done for r in self._requests if r.due <= self._batches):
+            ready = sorted((r for r in gate.in_flight if r.call.done), key=lambda request: request.due)
+            if len(ready) >= count and all(r.call.done for r in gate.in_flight if r.due <= gate.batches):
                 break
             self._pool.advance()
         samples = Samples()
-        taken = set(ready[:count])
-        self._requests = [request for request in self._requests if request not in taken]
         for request in ready[:count]:
             samples.extend(request.call.value.samples)
-            self._deliver(request.call.value, lag=self._batches - request.started)
-        self._batches += 1
+            self._record(request.call.value, lag=gate.finish(request))
+        gate.batches += 1
         return samples
 
-    def _deliver(self, fragment: Fragment, lag: int) -> None:
-        self._fragments["delivered"] += 1
+    def _record(self, fragment: Fragment, lag: int) -> None:
         self.env_steps_lifetime += fragment.samples.env_steps
         self.recent_episodes.extend(fragment.episodes)
         self.new_episodes += fragment.episodes

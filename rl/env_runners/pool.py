@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,9 +12,7 @@ from typing import Any
 from rl.env_runners.env_runner import EnvRunner
 from rl.errors import BadEnvData
 from rl.runtime import Future, Resources, Runtime, Worker
-
-logger = logging.getLogger(__name__)
-STOP_TIMEOUT_S = 10.0
+from rl.runtime.restarts import STOP_TIMEOUT_S, Restartable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,16 +43,19 @@ class Call:
         return "sample_timeout_s" if self.sampling else "env_runner_restore_timeout_s"
 
 
-@dataclass(eq=False)
-class Member:
-    index: int
-    worker: Worker
-    calls: deque[Call] = field(default_factory=deque)
-    busy_since: float = 0.0
-    restarts: int = 0
-    restarting: bool = False
-    last_turn: int = 0
-    failures_in_a_row: int = 0
+class PooledRunner(Restartable[Worker]):
+    """One env runner of a pool, with its unfinished calls. A replacement keeps its index."""
+
+    def __init__(self, index: int, start: Callable[[int], Worker], config: PoolConfig) -> None:
+        name = f"{config.resources.role.capitalize()} {index}"
+        if config.restart_failed_env_runners:
+            limit, advice = config.max_consecutive_env_runner_failures, " (max_consecutive_env_runner_failures)"
+        else:
+            limit, advice = 1, " and restart_failed_env_runners is off"
+        super().__init__(name, start, limit, advice)
+        self.index = index
+        self.calls: deque[Call] = deque()
+        self.busy_since, self.last_turn, self.restarting = 0.0, 0, False
 
 
 class RunnerPool:
@@ -66,101 +66,86 @@ class RunnerPool:
         runtime: Runtime,
         make_runner: Callable[..., EnvRunner],
         config: PoolConfig,
-        equip: Callable[[Member], None],
+        equip: Callable[[PooledRunner], None],
     ) -> None:
         self._runtime, self._make_runner, self._config, self._equip = runtime, make_runner, config, equip
         indices = range(1, config.num_env_runners + 1) if config.num_env_runners else [0]
-        self.members = [Member(index, self._spawn(index, 0)) for index in indices]
+        self.runners = [PooledRunner(index, partial(self._spawn, index), config) for index in indices]
         self._turns = itertools.count(1)
         self.recovers = False  # A failure while building is the user's to see at once.
 
-    def call(self, member: Member, method: Any, *args: Any, what: str, sampling: bool = False) -> Call:
-        if not member.calls:
-            member.busy_since = time.monotonic()
-        member.calls.append(Call(member.worker.call(method, *args), what, sampling))
-        return member.calls[-1]
+    def call(self, runner: PooledRunner, method: Any, *args: Any, what: str, sampling: bool = False) -> Call:
+        if not runner.calls:
+            runner.busy_since = time.monotonic()
+        runner.calls.append(Call(runner.worker.call(method, *args), what, sampling))
+        return runner.calls[-1]
 
     def call_in_process(self, method: str, *args: Any) -> Any:
         """The result of the one runner in this process. Such a call ends at once, so there is nothing to track."""
-        return self.members[0].worker.call(method, *args).result(0, method)
+        return self.runners[0].worker.call(method, *args).result(0, method)
 
-    def least_busy(self) -> Iterator[Member]:
+    def least_busy(self) -> Iterator[PooledRunner]:
         """For one request after another, the runner with the least sampling ahead of it.
 
         Ties go to whoever has waited longest for work, and a restarting runner comes last.
         """
-        queue = [(m.restarting, sum(call.sampling for call in m.calls), m.last_turn, m.index, m) for m in self.members]
+        queue = [(r.restarting, sum(call.sampling for call in r.calls), r.last_turn, r.index, r) for r in self.runners]
         heapq.heapify(queue)
         while True:
-            restarting, load, _, index, member = queue[0]
-            member.last_turn = next(self._turns)
-            heapq.heapreplace(queue, (restarting, load + 1, member.last_turn, index, member))
-            yield member
+            restarting, load, _, index, runner = queue[0]
+            runner.last_turn = next(self._turns)
+            heapq.heapreplace(queue, (restarting, load + 1, runner.last_turn, index, runner))
+            yield runner
 
     def advance(self, block: bool = True) -> None:
         """Settle the calls that have ended or are overdue. With `block`, first wait for one."""
-        while busy := [member for member in self.members if member.calls]:
+        while busy := [runner for runner in self.runners if runner.calls]:
             patience = min(map(self._time_left, busy)) if block else 0
-            ready = set(self._runtime.wait([member.calls[0].future for member in busy], max(patience, 0)))
-            for member in busy:
-                if member.calls[0].future in ready:
-                    self._settle(member)
-                elif self._time_left(member) <= 0:
-                    call = member.calls[0]
+            ready = set(self._runtime.wait([runner.calls[0].future for runner in busy], max(patience, 0)))
+            for runner in busy:
+                if runner.calls[0].future in ready:
+                    self._settle(runner)
+                elif self._time_left(runner) <= 0:
+                    call = runner.calls[0]
                     limit = getattr(self._config, call.timeout_setting)
                     message = f"It did not {call.what} within {call.timeout_setting}={limit:g}"
-                    self._fail(member, TimeoutError(f"{message}. If the env is just slow, raise that."))
+                    self._fail(runner, TimeoutError(f"{message}. If the env is just slow, raise that."))
             if not ready:
                 return
             block = False
 
     def close(self) -> None:
-        members, self.members = self.members, []
-        for member in members:
-            member.worker.stop(STOP_TIMEOUT_S)
+        runners, self.runners = self.runners, []
+        for runner in runners:
+            runner.worker.stop(STOP_TIMEOUT_S)
 
     def _spawn(self, index: int, restarts: int) -> Worker:
         factory = partial(self._make_runner, index, restarts, self._runtime.share)
         return self._runtime.spawn(factory, self._config.resources)
 
-    def _name(self, member: Member) -> str:
-        return f"{self._config.resources.role.capitalize()} {member.index}"
+    def _time_left(self, runner: PooledRunner) -> float:
+        return runner.busy_since + getattr(self._config, runner.calls[0].timeout_setting) - time.monotonic()
 
-    def _time_left(self, member: Member) -> float:
-        return member.busy_since + getattr(self._config, member.calls[0].timeout_setting) - time.monotonic()
-
-    def _settle(self, member: Member) -> None:
-        call = member.calls[0]
+    def _settle(self, runner: PooledRunner) -> None:
+        call = runner.calls[0]
         try:
-            call.value = call.future.result(STOP_TIMEOUT_S, f"{self._name(member).lower()} to {call.what}")
+            call.value = call.future.result(STOP_TIMEOUT_S, f"{runner.name.lower()} to {call.what}")
         except Exception as error:
-            self._fail(member, error)
+            self._fail(runner, error)
             return
-        call.done, member.busy_since = True, time.monotonic()
-        member.calls.popleft()
-        member.restarting = False
+        call.done, runner.busy_since = True, time.monotonic()
+        runner.calls.popleft()
+        runner.restarting = False
         if call.sampling:
-            member.failures_in_a_row = 0
+            runner.note_progress()
 
-    def _fail(self, member: Member, error: Exception) -> None:
+    def _fail(self, runner: PooledRunner, error: Exception) -> None:
         if not self.recovers or isinstance(error, BadEnvData):
-            member.calls.popleft().lost = True
+            runner.calls.popleft().lost = True
             raise error
-        for call in member.calls:
+        for call in runner.calls:
             call.lost = True
-        member.calls.clear()
-        member.failures_in_a_row += 1
-        limit = self._config.max_consecutive_env_runner_failures
-        if not self._config.restart_failed_env_runners or member.failures_in_a_row >= limit:
-            why = (
-                f"{limit} times in a row (max_consecutive_env_runner_failures)"
-                if self._config.restart_failed_env_runners
-                else "and restart_failed_env_runners is off"
-            )
-            kind = TimeoutError if isinstance(error, TimeoutError) else RuntimeError
-            raise kind(f"{self._name(member)} failed {why}. The last failure: {error}") from None
-        logger.warning("%s failed and is being replaced: %s", self._name(member), error)
-        member.worker.stop(0 if isinstance(error, TimeoutError) else STOP_TIMEOUT_S)
-        member.restarts, member.restarting = member.restarts + 1, True
-        member.worker = self._spawn(member.index, member.restarts)
-        self._equip(member)
+        runner.calls.clear()
+        runner.restart(error)
+        runner.restarting = True
+        self._equip(runner)

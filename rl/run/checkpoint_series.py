@@ -3,16 +3,16 @@
 import json
 import math
 import os
-import shutil
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol
 
 from rl.checkpoint import checkpoint, durable
-from rl.config.setting import NONE, whole
 from rl.run.results import RETURN, figure, result_key
+from rl.run.retention import NumberedFolders
 
-LOWEST = "min:"
+LOWEST, PREFIX = "min:", "checkpoint_"
 
 
 class Saveable(Protocol):
@@ -30,16 +30,17 @@ class CheckpointSeries:
     """
 
     def __init__(self, folder: str | os.PathLike[str], keep: int | None = None, best_by: str = RETURN) -> None:
-        if not (NONE | whole(1)).accepts(keep):
+        if keep is not None and (isinstance(keep, bool) or not isinstance(keep, Integral) or keep < 1):
             raise ValueError(f"keep is {keep!r:.80}, but must be a whole number of at least 1, or None for all.")
-        self.folder, self._keep, self._best_by = Path(folder).expanduser(), keep, best_by
+        self.folder, self._best_by = Path(folder).expanduser(), best_by
+        self._saved = NumberedFolders(self.folder, PREFIX, keep)
         self._key = result_key(f"best_by={best_by!r}", str(best_by).removeprefix(LOWEST))
         self._sign = -1 if best_by.startswith(LOWEST) else 1
 
     def save(self, algorithm: Saveable, result: Mapping[str, Any] | None = None) -> Path:
         """Save the algorithm under its iteration's number. `result` is that iteration's, and ranks it."""
-        path = self.folder / f"checkpoint_{algorithm.iteration:06d}"
-        if later := [other for other in checkpoint.numbered(self.folder) if _number(other) > algorithm.iteration]:
+        path = self.folder / f"{PREFIX}{algorithm.iteration:06d}"
+        if later := [other for number, other in self._saved.by_number().items() if number > algorithm.iteration]:
             raise ValueError(
                 f"{self.folder} holds {later[-1].name}, which is later than iteration {algorithm.iteration}. "
                 "Restore that, or save to another folder."
@@ -56,12 +57,4 @@ class CheckpointSeries:
         if math.isfinite(score) and (best is None or self._sign * score >= self._sign * best["score"]):
             best = {"checkpoint": path.name, "by": self._best_by, "score": score}
             durable.replace_file(self.folder / checkpoint.BEST, json.dumps(best).encode())
-        for old in checkpoint.numbered(self.folder)[: -self._keep] if self._keep else ():
-            if not best or old.name != best["checkpoint"]:
-                durable.remove_folder(old)
-        for left_by_a_kill in self.folder.glob(".checkpoint_*"):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
-
-
-def _number(path: Path) -> int:
-    return int(path.name.removeprefix("checkpoint_"))
+        self._saved.prune(int(path.name.removeprefix(PREFIX)), spare=best["checkpoint"] if best else None)

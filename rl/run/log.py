@@ -3,6 +3,7 @@
 import fcntl
 import html
 import json
+import logging
 import math
 import os
 from numbers import Real
@@ -14,6 +15,8 @@ from torch.utils.tensorboard import SummaryWriter
 
 from rl.metrics import flatten
 from rl.run.results import RESULTS, read_results
+
+logger = logging.getLogger(__name__)
 
 
 class RunLog:
@@ -84,8 +87,8 @@ def _lock(file: Any, folder: Path) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise ValueError(f"Another process is training in {folder}. End it first.") from None
-    except OSError:  # Some network file systems have no locks.
-        pass
+    except OSError as error:  # Some network file systems have no locks.
+        logger.warning("%s cannot be locked (%s). Make sure that no other process is training in it.", folder, error)
 
 
 def jsonable(value: Any) -> Any:

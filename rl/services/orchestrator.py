@@ -15,7 +15,7 @@ from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.remote.generator import ServerGenerator
 from rl.llm.remote.shared_folder import POLL_S, SharedFolder, StepBatch, wait_until
 from rl.llm.rollout.runner import ConversationRunner, Validation
-from rl.run.llm_report import Report
+from rl.run.llm_run import LLMRun
 from rl.run.step_folders import STATE, StepFolders
 from rl.runtime import runtime_for
 from rl.services.job import Job, without_ray_generators
@@ -24,21 +24,21 @@ LOGS = "orchestrator"
 
 
 def orchestrate(job: Job) -> int:
-    """Ship every batch that is not shipped yet, and return how many there were."""
+    """Write every batch that is not written yet, and return how many there were."""
     config, settings = checked_config(job), job.orchestrator
     folder = SharedFolder(config.save_path)
-    shipped, state = _where_to_go_on(folder)
+    written, state = _where_to_go_on(folder)
     gate: dict[str, Any] = {} if settings.wait_for_trainer else {"max_lag": None, "max_off_policy_steps": None}
     on_ray = [worker for stale in (False, True) for worker in generator_resources(config, stale)]
     with ExitStack() as exits:
-        report = exits.enter_context(closing(Report(config, shipped, folder.root / LOGS)))  # It locks a second one out.
+        run = exits.enter_context(closing(LLMRun(config, written, folder.root / LOGS)))  # It locks a second one out.
         runtime = runtime_for(on_ray * bool(config.num_env_runners), config.placement_timeout_s)
         exits.callback(runtime.close)
         runner = make_runner(config, runtime, **gate)
         exits.callback(runner.stop)
         if state:
             runner.set_state(state)
-        follower = exits.enter_context(closing(_Follower(config, runner, folder, report)))
+        follower = exits.enter_context(closing(_Follower(config, runner, folder, run)))
 
         def wait_for(version: int, why: str) -> None:
             if not settings.wait_for_trainer:
@@ -53,19 +53,19 @@ def orchestrate(job: Job) -> int:
             while follower.version() < version:  # The generators are loading it, within their own deadlines.
                 time.sleep(POLL_S)
 
-        while config.max_steps is None or runner.shipped < config.max_steps:
+        while config.max_steps is None or runner.num_batches < config.max_steps:
             started = time.perf_counter()
-            wait_for(runner.shipped - config.max_lag, f"max_lag={config.max_lag}")
+            wait_for(runner.num_batches - config.max_lag, f"max_lag={config.max_lag}")
             follower.raise_error()
             batch, metrics = runner.sample()[DEFAULT_MODULE_ID], runner.reduce_metrics()
-            result = {"training_iteration": runner.shipped, "time_this_iter_s": time.perf_counter() - started}
+            result = {"training_iteration": runner.num_batches, "time_this_iter_s": time.perf_counter() - started}
             with follower.reporting:
-                report.step({**result, "env_runners": metrics})
-                report.samples(f"step {runner.shipped}", runner.last_rollouts)
-            folder.ship(runner.shipped, StepBatch(batch, metrics, runner.get_state(), config.temperature))
+                run.step({**result, "env_runners": metrics})
+                run.samples(f"step {runner.num_batches}", runner.last_rollouts)
+            folder.write_batch(runner.num_batches, StepBatch(batch, metrics, runner.get_state(), config.temperature))
         wait_for(config.max_steps, "the last")
         follower.finish()
-        return runner.shipped - shipped
+        return runner.num_batches - written
 
 
 def checked_config(job: Job) -> GRPOConfig:
@@ -101,21 +101,21 @@ def checked_config(job: Job) -> GRPOConfig:
 def _where_to_go_on(folder: SharedFolder) -> tuple[int, dict[str, Any] | None]:
     """After the last batch, or the last checkpoint if that is later. Each has the position in the data."""
     saved, version = StepFolders(folder.root).latest(), folder.versions()[-1]
-    trained, shipped = int(saved.name.rpartition("_")[2]) if saved else 0, max(folder.steps(), default=0)
-    if version > max(trained, shipped):
+    trained, written = int(saved.name.rpartition("_")[2]) if saved else 0, max(folder.steps(), default=0)
+    if version > max(trained, written):
         raise ValueError(f"Version {version} is published, but its batch is gone. {folder.how_to_start_over()}")
-    if saved and trained > shipped:
+    if saved and trained > written:
         if not (state := Checkpoint(saved / STATE).state()["env_runner_group"]):
             raise ValueError(f"{saved} was trained on generated batches. Choose another save_path.")
         return trained, state
-    return shipped, folder.receive(shipped).state if shipped else None
+    return written, folder.read_batch(written).state if written else None
 
 
 class _Follower:
     """A thread that hands each new version to the generators while they sample, and validates when that is due."""
 
-    def __init__(self, config: GRPOConfig, runner: ConversationRunner, folder: SharedFolder, report: Report) -> None:
-        self._config, self._runner, self._folder, self._report = config, runner, folder, report
+    def __init__(self, config: GRPOConfig, runner: ConversationRunner, folder: SharedFolder, run: LLMRun) -> None:
+        self._config, self._runner, self._folder, self._run = config, runner, folder, run
         self.reporting, self._stopping = threading.Lock(), threading.Event()
         self._validator = Validator(runner, config.max_lag, self._report_validation)
         self._error: Exception | None = None
@@ -169,4 +169,4 @@ class _Follower:
 
     def _report_validation(self, validation: Validation, waited_s: float) -> None:
         with self.reporting:
-            self._report.validation(validation.metrics, validation.rollouts)
+            self._run.validation(validation.metrics, validation.rollouts)

@@ -8,13 +8,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import psutil
 
-from rl.services.signals import on_stop_signals
+from rl.run.signals import on_stop_signals
+from rl.runtime.restarts import Restartable
 
 SUPERVISOR_PID = "RL_SUPERVISOR_PID"
-MAX_RESTARTS_IN_A_ROW, STOP_TIMEOUT_S, USAGE_ERROR = 3, 20.0, 2
+STOP_TIMEOUT_S, USAGE_ERROR = 20.0, 2
+_ADVICE = ", as it says above. Mend that, and run this again"
 _printing = threading.Lock()
 
 
@@ -27,7 +30,7 @@ class Service:
     environment: Mapping[str, str] = field(default_factory=dict)
     ends: bool = True
 
-    def start(self) -> None:
+    def start(self) -> Self:
         environment = {**os.environ, **self.environment, SUPERVISOR_PID: str(os.getpid()), "PYTHONUNBUFFERED": "1"}
         self.process = subprocess.Popen(
             self.command,
@@ -40,15 +43,16 @@ class Service:
         self.say(f"started as process {self.process.pid}")
         self.relay = threading.Thread(target=self._relay, args=[self.process], daemon=True)
         self.relay.start()
+        return self
 
-    def say(self, line: str) -> None:
+    def say(self, line: object) -> None:
         with _printing, contextlib.suppress(OSError, UnicodeError):  # A closed pipe must not block the service.
             print(f"[{self.name}] {line}", flush=True)
 
-    def stop(self) -> None:
+    def stop(self, timeout: float = STOP_TIMEOUT_S) -> None:
         self.process.terminate()
         try:
-            self.process.wait(STOP_TIMEOUT_S)
+            self.process.wait(timeout)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
@@ -63,24 +67,29 @@ class Service:
 
 def supervise(services: Sequence[Service], progress: Callable[[], int]) -> None:
     """Until each that ends has done so. A restart counts against the limit only while `progress` stands still."""
-    restarts: dict[Service, list[int]] = {service: [] for service in services}
     with on_stop_signals(), contextlib.ExitStack() as exits:
+        supervised: dict[Service, Restartable[Service]] = {}
         for service in services:
-            service.start()
+            supervised[service] = _start(service)
             exits.callback(service.stop)
+        progress_at_failure: dict[Service, int] = {}
         while any(service.ends and service.process.poll() != 0 for service in services):
             time.sleep(0.05)
-            for service in services:
+            for service, restartable in supervised.items():
                 if (status := service.process.poll()) is None or (status == 0 and service.ends):
                     continue
                 service.relay.join(1)
-                restarts[service].append(progress())
-                if status == USAGE_ERROR or restarts[service].count(restarts[service][-1]) > MAX_RESTARTS_IN_A_ROW:
-                    raise ChildProcessError(
-                        f"The {service.name} failed, as it says above. Mend that, and run this again."
-                    )
-                service.say(f"died of signal {-status}" if status < 0 else f"ended with exit {status}")
-                service.start()
+                if status == USAGE_ERROR:
+                    raise ChildProcessError(f"{restartable.name} failed{_ADVICE}.")
+                if (now := progress()) != progress_at_failure.get(service):
+                    progress_at_failure[service] = now
+                    restartable.note_progress()
+                how = f"died of signal {-status}" if status < 0 else f"ended with exit {status}"
+                restartable.restart(ChildProcessError(how))
+
+
+def _start(service: Service) -> Restartable[Service]:
+    return Restartable(f"The {service.name}", lambda _: service.start(), advice=_ADVICE, on_restart=service.say)
 
 
 def end_with_supervisor() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl.algorithms.grpo import GRPO, GRPOConfig
+from rl.core.learner import calls
 from rl.data.batch import Batch
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.remote.settings import TrainerSettings
@@ -16,10 +17,10 @@ from rl.llm.remote.shared_folder import SharedFolder, wait_until
 from rl.llm.rollout.rollout import Rollout, to_batch
 from rl.llm.rollout.source import TextSource
 from rl.ops.seeding import derive_seed
-from rl.run.llm_report import Report
-from rl.runtime import Runtime
+from rl.run.llm_run import LLMRun
+from rl.runtime import Runtime, process_group
+from rl.runtime.process_group import GroupPlace
 from rl.services.job import Job, without_ray_generators
-from rl.services.ranks import Ranks
 
 GENERATED_PROMPT_TOKENS = 16
 
@@ -29,12 +30,12 @@ class Trainer(GRPO):
 
     env_runner_group: Any
 
-    def __init__(self, config: GRPOConfig, settings: TrainerSettings, ranks: Ranks) -> None:
-        self._settings, self._ranks = settings, ranks
+    def __init__(self, config: GRPOConfig, settings: TrainerSettings, place: GroupPlace) -> None:
+        self._settings, self._place = settings, place
         # The orchestrator may still ask for any version within the lag.
         self._shared = SharedFolder(config.save_path, config.max_lag + 2) if config.save_path else None
-        if config.num_gpus_per_learner:
-            ranks.take_gpu()
+        if config.num_gpus_per_learner and place.size > 1:
+            process_group.take_local_gpu()
         super().__init__(config)
 
     def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
@@ -42,22 +43,24 @@ class Trainer(GRPO):
             return self.env_runner_group
         if self._settings.generated_batches or self._shared is None:
             return GeneratedBatches(self.config)
-        return ShippedBatches(self.config, self._shared, self._settings.batch_timeout_s)
+        return FolderBatches(self.config, self._shared, self._settings.batch_timeout_s)
 
     def setup(self, config: Any) -> None:
-        if self._ranks.size > 1:
-            self.learner_group.foreach_learner(self._ranks.join)
+        if self._place.size > 1:
+            # Not before the learner is built: from here on, transformers saves on the first rank only.
+            self.learner_group.foreach_learner(calls.join, place=self._place)
         super().setup(config)
         self._publish(self.iteration)
 
-    def make_report(self) -> Report:
-        silent = self.config.copy().update_from_dict({"save_path": None, "console": False, "wandb": None})
-        return Report(silent, 0) if self._ranks.rank else super().make_report()
+    def _open_run(self, config: Any) -> LLMRun:
+        """Only the first rank logs."""
+        silent = {"save_path": None, "console": False, "wandb": None}
+        return super()._open_run(config.copy().update_from_dict(silent) if self._place.rank else config)
 
     def training_step(self) -> None:
         with self.metrics.log_time(("timers", "sample_s")):
             batch = self.env_runner_group.take(self.iteration + 1)
-        rank, size, started = self._ranks.rank, self._ranks.size, time.perf_counter()
+        rank, size, started = self._place.rank, self._place.size, time.perf_counter()
         own = np.searchsorted(batch.offsets, [len(batch) * rank // size, len(batch) * (rank + 1) // size])
         self.learn({DEFAULT_MODULE_ID: batch.segments(*own.tolist())})
         if size > 1:  # `learn` has counted this rank's share.
@@ -73,7 +76,7 @@ class Trainer(GRPO):
         return {}
 
     def save_step(self) -> str:
-        if self._ranks.rank:
+        if self._place.rank:
             self.get_state()  # The first rank gathers everyone's shards in this.
             return ""
         path = super().save_step()
@@ -82,11 +85,11 @@ class Trainer(GRPO):
         return path
 
     def _publish(self, version: int) -> None:
-        if self._shared and not self._ranks.rank:
+        if self._shared and not self._place.rank:
             self._shared.publish(self.learner_group.handles[DEFAULT_MODULE_ID], version)
 
 
-def checked_config(job: Job, ranks: Ranks) -> GRPOConfig:
+def checked_config(job: Job, place: GroupPlace) -> GRPOConfig:
     config = without_ray_generators(job.grpo())
     if not (config.save_path or job.trainer.generated_batches):
         raise ValueError(
@@ -97,9 +100,9 @@ def checked_config(job: Job, ranks: Ranks) -> GRPOConfig:
         raise ValueError("With trainer.generated_batches=true, it would never end. Set training.max_steps.")
     if job.trainer.generated_batches and config.save_path:  # Or it would go on with a real run's checkpoint.
         config.save_path = Path(config.save_path) / "generated"
-    if ranks.size > 1 and config.num_learners not in (0, ranks.size):
-        raise ValueError(f"torchrun has started {ranks.size} ranks, but num_learners is {config.num_learners}.")
-    return config.learners(num_learners=0) if ranks.size > 1 or config.num_learners == 1 else config
+    if place.size > 1 and config.num_learners not in (0, place.size):
+        raise ValueError(f"torchrun has started {place.size} ranks, but num_learners is {config.num_learners}.")
+    return config.learners(num_learners=0) if place.size > 1 or config.num_learners == 1 else config
 
 
 class _Batches(TextSource):
@@ -119,7 +122,9 @@ class _Batches(TextSource):
         self._state, self.env_steps_lifetime = dict(state), state.get("env_steps", 0)
 
 
-class ShippedBatches(_Batches):
+class FolderBatches(_Batches):
+    """The batches that the orchestrator writes into the shared folder."""
+
     def __init__(self, config: GRPOConfig, folder: SharedFolder, timeout_s: float) -> None:
         super().__init__(config)
         self._folder, self._timeout_s = folder, timeout_s
@@ -130,7 +135,7 @@ class ShippedBatches(_Batches):
             raise ValueError(f"Batch {step} is next, but only later ones are left. {folder.how_to_start_over()}")
         cure = "Start `rl orchestrate` with this save_path, or set trainer.generated_batches=true to run without one."
         wait_until(path.exists, f"the orchestrator to ship {path}", "trainer.batch_timeout_s", self._timeout_s, cure)
-        step_batch = folder.receive(step)
+        step_batch = folder.read_batch(step)
         if step_batch.temperature != self._config.temperature:
             raise ValueError(
                 f"Batch {step} was sampled at temperature={step_batch.temperature}, and the trainer's is "

@@ -3,14 +3,13 @@
 import json
 import math
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rl.runtime import LocalRef
+from rl.runtime import LocalRef, process_group
 from rl.weights.handle import WeightsHandle
 from rl.weights.layout import Chunk, Layout
 from rl.weights.memory import MemoryTransport
@@ -42,7 +41,7 @@ class BroadcastTransport(MemoryTransport):
         self._announced = 0
         self._unusable = "" if dist.get_rank() in ranks else f"This rank is not among ranks={ranks}."
         # A group of our own, so that weights never interleave with the caller's gradient reductions.
-        group = dist.new_group(ranks, timeout=timedelta(seconds=timeout))
+        group = process_group.subgroup(ranks, timeout)
         self._group: Any = None if self._unusable else group
 
     def commit(self, key: str, packed: Packed, version: int | None, keep: int) -> int:

@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rl
 from rl.checkpoint.checkpoint import Checkpoint
 from rl.llm import Rollout, Task
-from rl.run.llm_report import conversation_text
+from rl.run.llm_run import conversation_text
 from rl.run.step_folders import MARKER
 from tests.helpers import same
 from tests.llm.helpers import MODULE, at_random, env_of, grpo, plain_logprobs, vowels
@@ -113,7 +113,7 @@ def test_validation_stays_at_one_version_while_training_goes_on(build):
     found = []
     task = Task("t", range(9), validation=["held out"], env=Waits)
     algo = build(grpo(task, max_lag=1, max_steps=6, lr=0.05, evaluation_before_training=True))
-    algo.report.validation = lambda metrics, rollouts: found.extend(rollouts)
+    algo.training_run.validation = lambda metrics, rollouts: found.extend(rollouts)
     first = algo.get_module().to_transformers()
     assert not any("evaluation" in algo.train() for _ in range(5))
     release.set()
@@ -289,8 +289,8 @@ def test_the_plan_takes_each_of_rays_logical_gpus_once():
 def test_a_generator_on_ray_that_dies_is_replaced_with_its_weights(build, num_learners):
     algo = build(grpo(num_env_runners=1, num_learners=num_learners, lr=0.05, bucket_bytes=20_000, sample_timeout_s=200))
     algo.train()
-    generator = algo.env_runner_group.pools.fresh[0]
+    generator = algo.env_runner_group.router.fresh[0]
     os.kill(generator._ask(lambda engine: os.getpid()), signal.SIGKILL)
     result = algo.train()
-    assert generator.restarts == 1 and result["env_runners"]["num_failed"] == 0
+    assert generator._engine.restarts == 1 and result["env_runners"]["num_failed"] == 0
     assert result["learners"][MODULE]["mismatch_kl"] < 1e-6

@@ -83,7 +83,7 @@ def test_the_orchestrator_pauses_at_max_lag_and_gives_up(lag, capsys, caplog):
     assert "orchestrator.trainer_timeout_s=0.01" in error and "wait_for_trainer=false" in error
 
 
-def test_without_a_trainer_it_ships_every_batch_and_a_later_trainer_checks_them(capsys):
+def test_without_a_trainer_it_writes_every_batch_and_a_later_trainer_checks_them(capsys):
     alone, folder = ["max_steps=11", *NO_VALIDATION], SharedFolder("runs/debug-train")
     assert command("orchestrate", "wait_for_trainer=false", *alone) == 0
     assert folder.steps() == list(range(1, 12))

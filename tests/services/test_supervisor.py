@@ -39,3 +39,9 @@ def test_a_service_ends_when_its_supervisor_is_gone():
             was_running = service.poll() is None
             supervisor.kill()
             assert service.wait(100) == 1 and was_running
+
+
+def test_crashes_with_progress_between_them_do_not_end_the_run(tmp_path, capsys):
+    script = f"cd {tmp_path}; mktemp ./XXXXXX; test $(ls | wc -l) = 6"
+    supervise([shell("trainer", script)], lambda: len(list(tmp_path.iterdir())))
+    assert capsys.readouterr().out.count("[trainer] ended with exit 1") == 5

@@ -9,11 +9,11 @@ from rl.algorithms.grpo.placement import generator_resources
 from rl.llm.chat.template import Chat
 from rl.llm.generation.engine import Engine
 from rl.llm.generation.generator import EmbeddedGenerator, Generator
-from rl.llm.generation.pools import Pools
+from rl.llm.generation.router import GeneratorRouter
 from rl.llm.rollout.collector import Batching
 from rl.llm.rollout.conversation import Limits
 from rl.llm.rollout.filters import make_filters
-from rl.llm.rollout.player import Sampling
+from rl.llm.rollout.group_sampler import Sampling
 from rl.llm.rollout.runner import ConversationRunner, RunnerConfig
 from rl.llm.tasks.task import load_tasks
 from rl.runtime import LocalRuntime, Runtime
@@ -40,7 +40,8 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
     with ExitStack() as on_failure:
         fresh, stale = (make_pool(config, remote, chat, is_stale, on_failure) for is_stale in (False, True))
         lockstep = config.max_lag == 0 and config.seed is not None and not config.generators
-        runner = ConversationRunner(chat, tasks, Pools(fresh, stale, config.stale_step, lockstep), runner_config)
+        router = GeneratorRouter(fresh, stale, config.stale_step, lockstep)
+        runner = ConversationRunner(chat, tasks, router, runner_config)
         on_failure.pop_all()
     return runner
 

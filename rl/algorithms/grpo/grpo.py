@@ -48,7 +48,7 @@ class GRPO(LLMAlgorithm):
 
     def end_iteration(self, evaluates: bool) -> dict[str, Any]:
         """A validation goes into the first result after its end, with the `version` that it was of."""
-        self.report.samples(f"step {self.iteration}", self.env_runner_group.last_rollouts)
+        self.training_run.samples(f"step {self.iteration}", self.env_runner_group.last_rollouts)
         if evaluates or (self.finished and self.config.evaluation_interval):
             self._validator.start()
         self._validator.finish(wait=self.finished)
@@ -63,4 +63,4 @@ class GRPO(LLMAlgorithm):
         self.metrics.log_value(("timers", "validation_wait_s"), waited_s, reduce="sum")
         self._validated = validation.metrics
         self._fire("on_evaluate_end", evaluation_metrics=validation.metrics)
-        self.report.validation(validation.metrics, validation.rollouts)
+        self.training_run.validation(validation.metrics, validation.rollouts)

@@ -17,8 +17,8 @@ def add_commands(command: Callable[..., Callable[..., object]]) -> None:
 
     for name, summary in {
         "serve": "Serve a language model behind OpenAI's API, or tasks behind AgentRL's.",
-        "orchestrate": "Play a language model's rollouts, and ship them as batches.",
-        "learn": "Train a language model on shipped batches, and publish its weights.",
+        "orchestrate": "Play a language model's rollouts, and write them as batches.",
+        "learn": "Train a language model on the orchestrator's batches, and publish its weights.",
     }.items():
         add = command(name, f"rl.cli.llm.{name}", summary, seed=name != "serve")
         add("file", nargs="?", metavar="FILE", help="a .toml, .yaml or .json file")

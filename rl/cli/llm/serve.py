@@ -5,9 +5,9 @@ import time
 from contextlib import ExitStack
 
 from rl.llm.server.hosting import listen, serving
+from rl.run.signals import on_stop_signals
 from rl.services.job import read_job
 from rl.services.server import inference_app, task_app
-from rl.services.signals import on_stop_signals
 from rl.services.supervisor import end_with_supervisor
 
 

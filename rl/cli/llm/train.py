@@ -7,11 +7,11 @@ from pathlib import Path
 
 from rl.algorithms.grpo import GRPOConfig
 from rl.cli.llm.arguments import refuse_flags
-from rl.cli.train import stop_requests
 from rl.llm.remote.shared_folder import SharedFolder
+from rl.run.console import print_pointers
 from rl.run.folder import choose_folder
 from rl.run.step_folders import StepFolders
-from rl.services.job import Job, read_job
+from rl.services.job import read_job
 from rl.services.launch import services_for
 from rl.services.supervisor import supervise
 
@@ -44,17 +44,11 @@ def run(args: argparse.Namespace) -> int:
         shared = SharedFolder(config.save_path)
         supervise(services_for(job, args.env, overrides), lambda: shared.versions()[-1])
     else:
-        _in_this_process(job)
-    print(f"  model        {StepFolders(config.save_path).latest()}\n  curves       rl plot {folder}")
+        with config.build() as algorithm, algorithm.training_run.stopping_on_signals():
+            while not algorithm.training_run.is_over:
+                algorithm.train()
+    pointers = {"model": StepFolders(config.save_path).latest(), "curves": f"rl plot {folder}"}
     if isinstance(config, GRPOConfig):
-        print(f"  evaluate     rl eval {shlex.quote(args.env)} --model {folder}")
+        pointers["evaluate"] = f"rl eval {shlex.quote(args.env)} --model {folder}"
+    print_pointers(pointers)
     return 0
-
-
-def _in_this_process(job: Job) -> None:
-    with job.config.build() as algorithm, stop_requests() as interrupted:
-        while not algorithm.finished:
-            algorithm.train()
-            if interrupted.is_set():
-                algorithm.save_step()
-                return

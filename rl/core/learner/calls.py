@@ -12,6 +12,7 @@ from rl.data.samples import Part, gather
 from rl.errors import suggest
 from rl.ops.seeding import derive_seed, seed_globals
 from rl.runtime import Ref
+from rl.runtime.process_group import GroupPlace
 from rl.weights import Packed, WeightsHandle, pack
 
 Share = Callable[[Any], Ref]
@@ -36,11 +37,12 @@ def build(learner_class: type[Learner], config: Settings, blueprints: Mapping[st
 
 
 def listen(learner: Learner, node_address: Callable[[], str]) -> tuple[str, int]:
-    return learner.peers.listen(node_address())
+    return learner.peers.listen(node_address(), learner.config.learner_timeout_s)
 
 
-def join(learner: Learner, node_address: Callable[[], str], address: tuple[str, int], rank: int) -> None:
-    learner.peers.join(node_address(), address, rank, learner.config.num_learners, learner.config.learner_timeout_s)
+def join(learner: Learner, place: GroupPlace) -> None:
+    """Make a learner that was built alone one of a group's ranks."""
+    learner.peers.join(place, learner.config.learner_timeout_s)
     learner.after_peers_joined()
 
 

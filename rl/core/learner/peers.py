@@ -1,39 +1,27 @@
 """What several learners do together. For a learner alone, each of these is the identity."""
 
-import datetime
-import os
-import socket
 from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from rl.runtime import process_group
+from rl.runtime.process_group import GroupPlace
+
 
 class Peers:
     def __init__(self, device: torch.device) -> None:
-        self.rank, self.size = 0, 1
-        # Counts and flags go through gloo, so that reading them never waits for a GPU.
-        self.backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        self._listener: socket.socket | None = None
+        self.rank, self.size, self._device = 0, 1, device
 
-    def listen(self, host: str) -> tuple[str, int]:
-        """On rank 0: open the meeting point, on this address alone."""
-        self._listener = socket.create_server((host, 0))
-        return host, self._listener.getsockname()[1]
+    def listen(self, host: str, timeout_s: float) -> tuple[str, int]:
+        """On rank 0: open the group's rendezvous, and return its address."""
+        self._rendezvous = process_group.open_rendezvous(host, timeout_s)
+        return host, self._rendezvous.port
 
-    def join(self, own_host: str, address: tuple[str, int], rank: int, size: int, timeout_s: float) -> None:
-        import psutil
-
-        # Left alone, gloo listens on whatever the host name resolves to.
-        for interface, entries in psutil.net_if_addrs().items():
-            if any(entry.address == own_host for entry in entries):
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-        timeout = datetime.timedelta(seconds=timeout_s)
-        listener = self._listener.detach() if self._listener else None
-        store = dist.TCPStore(*address, size, rank == 0, timeout, master_listen_fd=listener)
-        dist.init_process_group(self.backend, store=store, rank=rank, world_size=size, timeout=timeout)
-        self.rank, self.size = rank, size
+    def join(self, place: GroupPlace, timeout_s: float) -> None:
+        process_group.join(place, self._device, timeout_s)
+        self.rank, self.size = place.rank, place.size
 
     def sum(self, *values: float) -> list[float]:
         """Each value, summed over the learners. All of them must call it."""

@@ -9,6 +9,7 @@ from rl.core.learner import calls
 from rl.core.learner.learner import Learner
 from rl.core.learner.settings import Settings
 from rl.runtime import Future, LocalRef, Resources, Runtime, WorkerDied
+from rl.runtime.process_group import GroupPlace
 
 PEER_GRACE_S = 5.0
 
@@ -36,7 +37,8 @@ class LearnerWorkers:
         if len(self) > 1:
             node_address = self._runtime.node_address
             address = self.on_first(calls.listen, node_address)
-            self.by_rank(calls.join, [(node_address, address, rank) for rank in range(len(self))], "meet")
+            places = [GroupPlace(rank, len(self), address, node_address) for rank in range(len(self))]
+            self.by_rank(calls.join, [[place] for place in places], "meet")
 
     def on_first(self, method: Any, *args: Any) -> Any:
         return self.by_rank(method, [args], "answer")[0]

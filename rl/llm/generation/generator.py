@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import logging
 import queue
 import threading
 from collections.abc import Callable, Sequence
@@ -16,9 +15,8 @@ import torch
 from rl.llm.generation.engine import Engine, Token, Weights
 from rl.llm.generation.sampling import Completion, Request
 from rl.runtime import Resources, Runtime, WorkerDied
+from rl.runtime.restarts import Restartable
 
-logger = logging.getLogger(__name__)
-MAX_RESTARTS_IN_A_ROW = 3
 STOP_TIMEOUT_S = 30.0
 
 
@@ -57,15 +55,16 @@ class EmbeddedGenerator:
     """A thread that steps an engine while there is work. One on Ray that dies is replaced, and no reply is lost."""
 
     def __init__(self, runtime: Runtime, resources: Resources, engine: Callable[[], Engine], timeout_s: float) -> None:
-        self._spawn, self._role, self._timeout_s = lambda: runtime.spawn(engine, resources), resources.role, timeout_s
-        self._worker = self._spawn()
+        self._role, self._timeout_s = resources.role, timeout_s
+        self._engine = Restartable(f"A {self._role}", lambda _: runtime.spawn(engine, resources))
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._numbers = itertools.count()
         self._jobs: dict[int, _Job] = {}
-        self._unsent: list[int] = []
+        # The requests that the engine may hold. After a timeout, they include some that have no job any more.
+        self._sent: set[int] = set()
         # The calls that bring a new engine to where the old one was.
         self._history: list[tuple[Any, ...]] = []
-        self._closed, self.restarts = False, 0
+        self._closed, self._needs_history = False, False
         self._thread = threading.Thread(
             target=self._serve, args=[torch.get_num_threads()], name=self._role, daemon=True
         )
@@ -76,7 +75,7 @@ class EmbeddedGenerator:
     ) -> list[Completion]:
         """The requests enter the engine together. `on_token` is called from the generator's thread."""
         jobs = [_Job(request, on_token) for request in requests]
-        self._inbox.put(lambda: self._add(jobs))
+        self._inbox.put(lambda: self._jobs.update(zip(self._numbers, jobs)))
         return list(await asyncio.gather(*(asyncio.wrap_future(job.future) for job in jobs)))
 
     async def load(self, weights: Weights, version: int) -> None:
@@ -91,14 +90,14 @@ class EmbeddedGenerator:
             self._inbox.put(lambda: None)
             self._thread.join(STOP_TIMEOUT_S)
             self._fail_all(GenerationFailed("The generator was closed."))
-            self._worker.stop(1)
+            self._engine.worker.stop(1)
 
     async def _between_steps(self, *call: Any) -> None:
         done: Future[None] = Future()
 
         def run() -> None:
             try:
-                self._call(*call)
+                self._surviving_deaths(lambda: self._ask(*call))
             except Exception as error:
                 return _settle(done.set_exception, error)
             earlier = [entry for entry in self._history if entry[0] == "load"]
@@ -109,11 +108,6 @@ class EmbeddedGenerator:
         self._inbox.put(run)
         await asyncio.wrap_future(done)
 
-    def _add(self, jobs: list[_Job]) -> None:
-        numbered = dict(zip(self._numbers, jobs))
-        self._jobs |= numbered
-        self._unsent += numbered
-
     def _serve(self, threads: int) -> None:
         torch.set_num_threads(threads)  # The count is per thread, and would else be whatever was set last.
         while not self._closed:
@@ -121,15 +115,19 @@ class EmbeddedGenerator:
                 self._inbox.get()()
                 continue
             try:
-                self._step()
+                self._surviving_deaths(self._step)
             except Exception as error:
                 self._fail_all(error)
 
     def _step(self) -> None:
-        cancelled = {number for number, job in self._jobs.items() if job.future.cancelled()}
-        self._jobs = {number: job for number, job in self._jobs.items() if number not in cancelled}
-        for token in self._call("step", cancelled):
-            job = self._jobs[token.request_id]
+        jobs = self._jobs = {number: job for number, job in self._jobs.items() if not job.future.cancelled()}
+        added = [(number, job.remainder()) for number, job in jobs.items() if number not in self._sent]
+        cancelled = self._sent - jobs.keys()
+        self._sent.update(jobs)
+        tokens = self._ask("step", added, cancelled)
+        self._sent -= cancelled
+        for token in tokens:
+            job = jobs[token.request_id]
             job.completion.tokens.append(token.token)
             job.completion.logprobs.append(token.logprob)
             job.completion.versions.append(token.version)
@@ -137,31 +135,31 @@ class EmbeddedGenerator:
                 job.on_token(token)
             if token.finish:
                 job.completion.finish = token.finish
-                _settle(self._jobs.pop(token.request_id).future.set_result, job.completion)
+                _settle(jobs.pop(token.request_id).future.set_result, job.completion)
 
-    def _call(self, method: str, *args: Any) -> Any:
-        for attempt in range(MAX_RESTARTS_IN_A_ROW + 1):
+    def _surviving_deaths(self, action: Callable[[], object]) -> None:
+        """Run `action`. If the engine dies, run it again on a new one that has the old one's weights."""
+        while True:
             try:
-                for earlier in self._history if attempt else ():
-                    self._ask(*earlier)
-                if method != "step":
-                    return self._ask(method, *args)
-                numbers, self._unsent = self._unsent, []
-                return self._ask(method, [(n, self._jobs[n].remainder()) for n in numbers if n in self._jobs], *args)
+                for call in self._history if self._needs_history else ():
+                    self._ask(*call)
+                self._needs_history = False
+                action()
             except WorkerDied as error:
-                if self._closed or attempt == MAX_RESTARTS_IN_A_ROW:
+                if self._closed:
                     raise
-                logger.warning("A %s died and is being replaced: %s", self._role, error)
-                self._worker.stop(0)
-                self._worker, self._unsent, self.restarts = self._spawn(), list(self._jobs), self.restarts + 1
+                self._engine.restart(error)
+                self._sent, self._needs_history = set(), True
+            else:
+                return self._engine.note_progress()
 
     def _ask(self, method: str, *args: Any) -> Any:
         waiting_for = f"a {self._role} to {method} (sample_timeout_s)"
-        return self._worker.call(method, *args).result(self._timeout_s, waiting_for)
+        return self._engine.worker.call(method, *args).result(self._timeout_s, waiting_for)
 
     def _fail_all(self, error: Exception) -> None:
-        jobs, self._jobs, self._unsent = self._jobs, {}, []
-        for job in jobs.values():
+        jobs, self._jobs = self._jobs, {}
+        for job in list(jobs.values()):
             _settle(job.future.set_exception, error)
 
 

@@ -1,13 +1,18 @@
 """Loading a Hugging Face model and what goes with it, from a hub name or a folder. No code of theirs is run."""
 
 import json
+import os
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers.utils import cached_file
+from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from rl.llm.model.progress_bars import quietly
 from rl.llm.model.tiny import TINY, default_tiny_model
@@ -36,38 +41,70 @@ def load_config(name: str) -> Any:
 
 def load_tokenizer(name: str) -> Any:
     base = adapter_base(name)
-    return _load(transformers.AutoTokenizer, base if base and not _file(name, "tokenizer_config.json") else name)
+    if base and _read_json(name, "tokenizer_config.json") is None:
+        name = base
+    return _load(transformers.AutoTokenizer, name)
 
 
 def end_ids(name: str, tokenizer: Any) -> frozenset[int]:
     """Every token that ends a reply. The tokenizer knows one, and the generation config may know others."""
-    file = _file(name, "generation_config.json") or _file(adapter_base(name) or name, "generation_config.json")
-    listed = json.loads(Path(file).read_bytes()).get("eos_token_id") if file else None
+    config = _read_json(name, "generation_config.json")
+    if config is None and (base := adapter_base(name)):
+        config = _read_json(base, "generation_config.json")
+    listed = (config or {}).get("eos_token_id")
     return frozenset([tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])]) - {None}
 
 
 def adapter_base(name: str) -> str | None:
     """The base model, if `name` is a peft adapter."""
-    file = _file(name, "adapter_config.json")
-    return json.loads(Path(file).read_bytes())["base_model_name_or_path"] if file else None
+    config = _read_json(name, "adapter_config.json")
+    return None if config is None else config["base_model_name_or_path"]
 
 
 def _located(name: str) -> str:
     return default_tiny_model().name if name == TINY else str(Path(name).expanduser()) if name[:1] == "~" else name
 
 
-def _file(name: str, filename: str) -> str | None:
+def _read_json(name: str, filename: str) -> Any:
+    """The content of a file that a model may lack, or None if it does. One that cannot be read is an error."""
+    with _refusing(name, f"Reading its {filename} failed"):
+        if (folder := Path(_located(name))).is_dir():
+            path = folder / filename if os.path.lexists(folder / filename) else None  # A broken link is there.
+        else:
+            path = _from_the_hub(name, filename)
+        return json.loads(path.read_bytes()) if path else None
+
+
+def _from_the_hub(name: str, filename: str) -> Path | None:
     try:
-        return cached_file(_located(name), filename)
-    except (OSError, ValueError):
+        return Path(hf_hub_download(name, filename))
+    except RemoteEntryNotFoundError:
+        return None
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        # The hub did not say whether there is such a file. A model that is in the cache loads all the same.
+        if not any(isinstance(try_to_load_from_cache(name, f), str) for f in ("config.json", "adapter_config.json")):
+            raise
+        if try_to_load_from_cache(name, filename) is None and not is_offline_mode():
+            warnings.warn(
+                f"The hub did not say whether {name!r} has the file {filename} ({type(error).__name__}), so the "
+                "cached model is used without it. If the cache has the whole model, set HF_HUB_OFFLINE=1.",
+                stacklevel=1,
+            )
         return None
 
 
 def _load(auto_class: Any, name: str, **options: Any) -> Any:
-    try:
+    with _refusing(name, "transformers says"):
         return auto_class.from_pretrained(_located(name), trust_remote_code=False, **options)
+
+
+@contextmanager
+def _refusing(name: str, source: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0] or repr(error)
         raise ValueError(
             f"model={name!r} cannot be loaded. Give the hub name or the folder of a causal LM, or {TINY!r}. "
-            f"transformers says: {str(error).splitlines()[0]}"
+            f"{source}: {cause}"
         ) from error

@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rl.runtime.process_group import device_mesh
 from rl.weights.layout import is_sharded
 
 
-def shard(module: Any, device: torch.device, learners: int) -> None:
+def shard(module: Any, device: torch.device) -> None:
     """Each decoder layer is gathered while it runs, and the embeddings and the head for a whole pass."""
-    from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    mesh = init_device_mesh(device.type, (learners,))
+    mesh = device_mesh(device)
     layers: list[nn.Module] = [m for m in module.modules() if type(m).__name__ in module.model._no_split_modules]
     for part in (*layers, module.model):
         fully_shard(part, mesh=mesh, reshard_after_forward=True)

@@ -8,7 +8,7 @@ from typing import Any
 from rl.llm.remote.generator import WRONG_SET_UP
 from rl.llm.remote.http import Http, Refused
 from rl.llm.rollout.conversation import Limits, SpeakerBroke, converse
-from rl.llm.rollout.player import Sampling
+from rl.llm.rollout.group_sampler import Sampling
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.env import Message
 from rl.llm.tasks.task import LoadedTask

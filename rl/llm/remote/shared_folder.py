@@ -67,14 +67,14 @@ class SharedFolder:
         found = (re.fullmatch(r"step_([0-9]+)", path.stem) for path in self.batches.glob("step_*.safetensors"))
         return sorted(int(match[1]) for match in found if match)
 
-    def ship(self, step: int, step_batch: StepBatch) -> None:
+    def write_batch(self, step: int, step_batch: StepBatch) -> None:
         arrays = {**step_batch.batch.columns, **{name: getattr(step_batch.batch, name) for name in _SEGMENTS}}
         notes = {name: json.dumps(getattr(step_batch, name)) for name in _NOTES}
         self.batches.mkdir(parents=True, exist_ok=True)
         content = save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, notes)
         durable.replace_file(self.batch_path(step), content)
 
-    def receive(self, step: int) -> StepBatch:
+    def read_batch(self, step: int) -> StepBatch:
         try:
             with safe_open(self.batch_path(step), "numpy") as file:
                 arrays, notes = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118

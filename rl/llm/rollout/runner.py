@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.data.samples import Samples
 from rl.llm.chat.template import Chat
-from rl.llm.generation.pools import Pools
+from rl.llm.generation.router import GeneratorRouter
 from rl.llm.rollout.collector import Batching, Collector
 from rl.llm.rollout.conversation import Limits
 from rl.llm.rollout.filters import Filter
 from rl.llm.rollout.group import FAILED, TOO_OLD
-from rl.llm.rollout.player import Player, Sampling
+from rl.llm.rollout.group_sampler import GroupSampler, Sampling
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.rollout.source import TextSource
 from rl.llm.rollout.stats import summarize
@@ -51,16 +51,14 @@ class Validation:
 class ConversationRunner(TextSource):
     """Plays conversations while its caller trains. A version is the number of steps that its weights have had."""
 
-    def __init__(self, chat: Chat, tasks: Sequence[LoadedTask], pools: Pools, config: RunnerConfig) -> None:
+    def __init__(self, chat: Chat, tasks: Sequence[LoadedTask], router: GeneratorRouter, config: RunnerConfig) -> None:
         super().__init__(chat)
-        self.pools, self._tasks, self._config = pools, tasks, config
+        self.router, self._tasks, self._config = router, tasks, config
         self._pass_rewards = {task.name: task.task.pass_reward for task in tasks}
         self._stream = TaskStream(tasks, derive_seed(config.seed, "tasks"))
-        self._players = (
-            Player(pools, chat, config.limits, config.sampling),
-            Player(pools, chat, config.limits, config.validation),
-        )
-        self._collector = Collector(self._players[0], self._stream, config.filters, config.batching)
+        self._training = GroupSampler(router, chat, config.limits, config.sampling)
+        self._validation = GroupSampler(router, chat, config.limits, config.validation)
+        self._collector = Collector(self._training, self._stream, config.filters, config.batching)
         self._loaded: tuple[Any, int] | None = None
         self._validating: Future[Validation] = Future()
         self._since = time.perf_counter()
@@ -70,8 +68,9 @@ class ConversationRunner(TextSource):
         self._thread.start()
 
     @property
-    def shipped(self) -> int:
-        return self._collector.shipped
+    def num_batches(self) -> int:
+        """The number of batches that `sample` has returned."""
+        return self._collector.gate.batches
 
     def sample(self) -> Samples:
         """The next step's batch."""
@@ -80,20 +79,20 @@ class ConversationRunner(TextSource):
         return self._as_samples(self.wait(self._submit(self._collector.next_batch()), "a batch of rollouts"))
 
     def go_back_to(self, step: int) -> None:
-        """Stop counting batches beyond `step` as shipped. The gate would wait for ever for an update that failed."""
-        if self.shipped > step and self._loaded:
-            self._collector.shipped = step
+        """Stop counting batches beyond `step` as delivered. The gate would wait for ever for an update that failed."""
+        if self.num_batches > step and self._loaded:
+            self._collector.gate.batches = step
             self.load(self._loaded[0], step)
 
     def set_weights(self, handles: Mapping[str, WeightsHandle]) -> None:
-        """These weights have had every batch shipped so far."""
-        self.load(handles[DEFAULT_MODULE_ID], self.shipped)
+        """These weights have had every batch delivered so far."""
+        self.load(handles[DEFAULT_MODULE_ID], self.num_batches)
 
     def load(self, weights: Any, version: int, everywhere: bool = False) -> None:
         """Have the generators take `weights`: the stale pool too when its turn has come, or with `everywhere`."""
 
         async def load() -> None:
-            await self.pools.load(weights, version, everywhere)
+            await self.router.load(weights, version, everywhere)
             self._collector.start_work()
 
         if everywhere or (weights, version) != self._loaded:
@@ -106,14 +105,14 @@ class ConversationRunner(TextSource):
         prompts = [(task, row) for task in self._tasks for row in task.validation_rows[:limit]]
         if not prompts:
             raise ValueError("No task has validation rows to evaluate on. Give one Task(..., validation=...).")
-        version, started = self.pools.version, time.perf_counter()
-        self.wait(self._submit(self.pools.hold(True)), "the generators to hold their weights")
+        version, started = self.router.version, time.perf_counter()
+        self.wait(self._submit(self.router.hold(True)), "the generators to hold their weights")
 
         async def validate() -> Validation:
             try:
-                groups = await self._players[1].play_all(prompts, derive_seed(self._stream.seed, "validation"))
+                groups = await self._validation.play_all(prompts, derive_seed(self._stream.seed, "validation"))
             finally:
-                await self.pools.hold(False)
+                await self.router.hold(False)
             metrics = {"env_runners": summarize(groups, self._pass_rewards), "version": version}
             return Validation({**metrics, "time_s": time.perf_counter() - started}, [r for g in groups for r in g])
 
@@ -123,8 +122,9 @@ class ConversationRunner(TextSource):
     def wait(self, future: Future[T], what: str) -> T:
         """The deadline starts again whenever a turn or an episode ends."""
         started, timeout = time.monotonic(), self._config.sample_timeout_s
+        samplers = self._training, self._validation
         try:
-            while (left := max(started, *(p.last_progress for p in self._players)) + timeout - time.monotonic()) > 0:
+            while (left := max(started, *(s.last_progress for s in samplers)) + timeout - time.monotonic()) > 0:
                 if wait([future], left).done:
                     return future.result()
             raise TimeoutError(
@@ -146,19 +146,19 @@ class ConversationRunner(TextSource):
         self.wait(self._submit(self._collector.set_state(state)), "the conversations in flight to end")
         self.env_steps_lifetime = state["env_steps"]
         if self._loaded:
-            self.load(self._loaded[0], self.shipped, everywhere=True)
+            self.load(self._loaded[0], self.num_batches, everywhere=True)
 
     def stop(self) -> None:
         async def wind_down() -> None:
             await self._collector.cancel()
-            while self._players[1].live:
+            while self._validation.live:
                 await asyncio.sleep(0.005)
 
         if self._thread.is_alive():
             self._validating.cancel()
             with contextlib.suppress(TimeoutError):
                 self._submit(wind_down()).result(STOP_TIMEOUT_S)
-            self.pools.close()
+            self.router.close()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join(STOP_TIMEOUT_S)
             if not self._thread.is_alive():
@@ -177,13 +177,13 @@ class ConversationRunner(TextSource):
             **metrics,
             "num_flagged": {name: flagged[name] for name in self._config.filters},
             "num_dropped": {cause: dropped[cause] for cause in (FAILED, TOO_OLD, *self._config.filters)},
-            "num_episodes_lifetime": {**collector.episodes, "in_flight": collector.in_flight},
+            "num_episodes_lifetime": collector.gate.counts(),
             "num_env_steps_sampled_lifetime": self.env_steps_lifetime,
             "staleness_mean": sum(ages) / max(len(ages), 1),
             "staleness_max": max(ages, default=0),
             "stale_turn_rate": sum(r.stale_turns for r in rollouts) / max(sum(r.turns for r in rollouts), 1),
             "tokens_per_s": rate,
-            "tokens_per_s_per_generator": rate / (len(self.pools.fresh) + len(self.pools.stale)),
+            "tokens_per_s_per_generator": rate / (len(self.router.fresh) + len(self.router.stale)),
         }
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:

@@ -12,7 +12,7 @@ from rl.core.learner.learner import STEPS_SAMPLED
 from rl.data.batch import Batch
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.model.module import export_model
-from rl.run.llm_report import Report
+from rl.run.llm_run import LLMRun
 from rl.run.step_folders import STATE, StepFolders
 from rl.training import saving
 
@@ -29,11 +29,11 @@ class LLMAlgorithm(Algorithm):
         self.folders = StepFolders(config.save_path, config.max_checkpoints) if config.save_path else None
         if latest := self.folders and self.folders.latest():
             self.restore_from_path(latest / STATE)
-        self.report = self.make_report()
-        self._exits.callback(self.report.close)
+        self.training_run = self._open_run(self.config)
+        self._exits.callback(self.training_run.close)
 
-    def make_report(self) -> Report:
-        return Report(self.config, self.iteration)
+    def _open_run(self, config: Any) -> LLMRun:
+        return LLMRun(config, self.iteration, save=(lambda _: self.save_step()) if self.folders else None)
 
     @property
     def finished(self) -> bool:
@@ -50,9 +50,7 @@ class LLMAlgorithm(Algorithm):
         if self.finished:
             raise ValueError(f"All max_steps={self.config.max_steps} steps have run. Raise that to go on.")
         result = super().train()
-        self.report.step(result)
-        if self.folders and (self.finished or self.iteration % (self.config.save_interval or float("inf")) == 0):
-            self.save_step()
+        self.training_run.step(result)
         return result
 
     def learn(self, batches: Mapping[str, Batch]) -> None:
@@ -70,7 +68,7 @@ class LLMAlgorithm(Algorithm):
         # Tasks may hold a whole data set, a reward model or an open connection, and a rerun brings its own.
         declared = self.config.declared_settings()
         config = self.config.copy().update_from_dict({name: declared[name].default for name in self.config.driver_only})
-        self.report.flush()
+        self.training_run.flush()
         with self.metrics.log_time(("timers", "save_s")), self.folders.writing(self.iteration) as folder:
             self.export(folder)
             saving.save(folder / STATE, config, self._modules, self.get_state())

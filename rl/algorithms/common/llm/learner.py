@@ -52,7 +52,7 @@ class LLMLearner(Learner):
 
     def after_peers_joined(self) -> None:
         for module_id, module in self.module.items():
-            shard(module, self.device, self.peers.size)
+            shard(module, self.device)
             self.optimizers[module_id] = {}  # They held the weights from before the sharding.
             self.configure_optimizers_for_module(module_id=module_id, config=self.module_configs[module_id])
 

@@ -9,8 +9,8 @@ from rl.llm.generation.generator import Generator
 from rl.llm.generation.sampling import Completion, Request
 
 
-class Pools:
-    """The fresh pool, which takes every version, and the stale one, which takes every `stale_step`-th.
+class GeneratorRouter:
+    """Routes turns to the fresh pool, which takes every version, or the stale one, which takes every `stale_step`-th.
 
     In `lockstep`, turns wait until every live conversation has one, and then go out together in a fixed order. A
     forward pass rounds differently in different company, so nothing less makes a run repeat bit for bit.

@@ -33,7 +33,7 @@ def runner():
 def step(runner):
     """The batch and the metrics of one step, with the books checked."""
     batch = runner.sample()[MODULE]
-    runner.load("weights", runner.shipped)
+    runner.load("weights", runner.num_batches)
     metrics = runner.reduce_metrics()
     books = metrics["num_episodes_lifetime"]
     assert books["started"] == books["trained"] + books["dropped"] + books["in_flight"]
@@ -164,7 +164,7 @@ def test_ten_empty_batches_end_the_run_with_the_cause(runner, reward, filters, m
     loop = runner(reward, filters=filters, max_lag=max_lag)
     with pytest.raises(ValueError, match=f"10 batches in a row were empty.*{message}"):
         loop.sample()
-    assert loop.shipped == 0
+    assert loop.num_batches == 0
 
 
 def test_the_built_in_filters():

@@ -1,10 +1,12 @@
-"""A run's progress: one live display on a terminal, and a line per iteration in a pipe."""
+"""What a run prints: its progress, and at its end what it has left and what to do with that."""
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+
+from rl.data.columns import DEFAULT_MODULE_ID
 
 BARS = "▁▂▃▄▅▆▇█"
 
@@ -40,8 +42,30 @@ def status_line(result: dict[str, Any]) -> str:
     return "  ".join([*parts, f"{steps / seconds:>7,.0f} steps/s", f"{seconds:.1f} s"])
 
 
+def step_line(result: Mapping[str, Any], max_steps: int | None) -> str:
+    """A language model's step. It shows what the result has, which may be the runners' part or the learners' alone."""
+    runners, learner = result.get("env_runners", {}), result.get("learners", {}).get(DEFAULT_MODULE_ID, {})
+    parts = [f"step {result['training_iteration']:>3}{f'/{max_steps}' if max_steps else ''}"]
+    if "tasks" in runners:
+        dropped = ", ".join(f"{count} {cause}" for cause, count in runners["num_dropped"].items() if count)
+        parts += [rewards_text(runners), f"dropped {dropped or 0}", f"staleness {runners['staleness_mean']:.1f}"]
+        parts.append(f"{runners['tokens_per_s']:,.0f} tokens/s")
+    shown = {"total_loss": "loss", "entropy": "entropy", "gradients_default_optimizer_global_norm": "grad"}
+    parts += [f"{label} {learner[key]:.3f}" for key, label in shown.items() if key in learner]
+    return "  ".join([*parts, f"{result['time_this_iter_s']:.1f} s"])
+
+
+def rewards_text(runners: Mapping[str, Any]) -> str:
+    overall, tasks = runners["overall"], runners["tasks"]
+    each = ", ".join(f"{name} {_shown(task['reward_mean'], 3)}" for name, task in tasks.items())
+    passed = f"pass {_shown(overall['pass_rate'], 2)}  turns {_shown(overall['turns_mean'], 1)}"
+    failed = f"  failed {runners['num_failed']}" * bool(runners["num_failed"])
+    return f"reward {_shown(overall['reward_mean'], 3)}{f' ({each})' * (len(tasks) > 1)}  {passed}{failed}"
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[dict[str, Any]], None]]:
+    """A function that shows a result: in one live display on a terminal, and as a line of its own in a pipe."""
     if not sys.stdout.isatty():
         yield lambda result: print(status_line(result), flush=True)
         return
@@ -57,6 +81,11 @@ def progress() -> Iterator[Callable[[dict[str, Any]], None]]:
             live.update(Text.assemble((curve, "cyan"), "\n", status_line(result)), refresh=True)
 
         yield show
+
+
+def print_pointers(pointers: Mapping[str, object]) -> None:
+    """The paths and commands that end a run's output, each after its label."""
+    print("\n".join(f"  {label:<13}{pointer}" for label, pointer in pointers.items()))
 
 
 def _curve(values: list[float], width: int) -> str:

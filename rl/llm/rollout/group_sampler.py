@@ -1,4 +1,4 @@
-"""Playing whole groups on the generators, for training or validation."""
+"""Sampling whole groups on the generators, for training or validation."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl.llm.chat.template import Chat
-from rl.llm.generation.pools import Pools
+from rl.llm.generation.router import GeneratorRouter
 from rl.llm.generation.sampling import Completion, Request
 from rl.llm.rollout.conversation import Limits, play
 from rl.llm.rollout.rollout import Rollout
@@ -33,9 +33,11 @@ class Sampling:
     held: bool = False
 
 
-class Player:
-    def __init__(self, pools: Pools, chat: Chat, limits: Limits, sampling: Sampling) -> None:
-        self.pools, self.chat, self.limits, self.sampling = pools, chat, limits, sampling
+class GroupSampler:
+    """Starts each prompt's group of conversations, and counts those that are under way."""
+
+    def __init__(self, router: GeneratorRouter, chat: Chat, limits: Limits, sampling: Sampling) -> None:
+        self.router, self.chat, self.limits, self.sampling = router, chat, limits, sampling
         self.live = 0
         self.last_progress = time.monotonic()
         self.on_room = lambda: None
@@ -57,7 +59,7 @@ class Player:
     async def play_all(self, prompts: Sequence[tuple[LoadedTask, Any]], seed: int) -> list[list[Rollout]]:
         """A group for each prompt, `concurrency` conversations at a time."""
         groups: list[asyncio.Future[list[Rollout]]] = []
-        until = asyncio.ALL_COMPLETED if self.pools.lockstep else asyncio.FIRST_COMPLETED
+        until = asyncio.ALL_COMPLETED if self.router.lockstep else asyncio.FIRST_COMPLETED
         try:
             for number, (task, row) in enumerate(prompts):
                 while not self.has_room and (running := [group for group in groups if not group.done()]):
@@ -70,7 +72,7 @@ class Player:
 
     def _count(self, change: int) -> None:
         self.live, self.last_progress = self.live + change, time.monotonic()
-        self.pools.expect(change)
+        self.router.expect(change)
         if change < 0:
             self.on_room()
 
@@ -81,7 +83,7 @@ class Player:
             stale = rng.random() < how.rollout_stale_ratio
             options: dict[str, Any] = {name: getattr(how, name) for name in ("temperature", "top_p", "top_k", "held")}
             request = Request(prompt=prompt, max_tokens=max_tokens, seed=rng.getrandbits(31), **options)
-            completion = await self.pools.generate(request, number, member, stale)
+            completion = await self.router.generate(request, number, member, stale)
             self.last_progress = time.monotonic()
             return completion, stale
 
