@@ -79,26 +79,37 @@ def test_an_illegal_move_is_an_error():
         env.step({1: 4})
 
 
-@pytest.mark.large
-@pytest.mark.parametrize("game", pyspiel.registered_names())
-def test_every_game_trains_or_is_refused_with_the_reason(build, game):
-    try:
+def why_refused(kind):
+    """From what OpenSpiel declares about a game, so that no fault of ours can pass for a refusal."""
+    if not kind.default_loadable and kind.short_name != "coop_to_1p":  # That one has a default game.
+        return "cannot load"
+    if kind.dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
+        return "mean-field"
+    if not (kind.provides_observation_tensor or kind.provides_information_state_tensor):
+        return "as text only"
+    return "but has none" if kind.short_name == "crossword" else None
+
+
+GAMES = {kind.short_name: why_refused(kind) for kind in pyspiel.registered_games()}
+PLAYABLE = [game for game, reason in GAMES.items() if not reason]
+
+
+@pytest.mark.parametrize("game", [game for game, reason in GAMES.items() if reason])
+def test_every_game_that_cannot_be_played_is_refused_with_its_own_reason(game):
+    with pytest.raises(ValueError, match=GAMES[game]):
         rl.OpenSpielEnv(game)
-    except ValueError as error:
-        reasons = [
-            reason for reason in ("mean-field", "as text only", "but has none", "cannot load") if reason in str(error)
-        ]
-        assert reasons
-        print("refused:", reasons[0])
-        return
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("game", PLAYABLE)
+def test_every_other_game_trains(build, game):
     algo = build(small(f"open_spiel:{game}", env_config={"egocentric": True}))
     (losses,) = algo.train()["learners"].values()
     assert losses["num_non_finite_gradients_skipped"] == 0 and all_finite(algo.get_weights())
-    print("trained")
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("game", pyspiel.registered_names())
+@pytest.mark.parametrize("game", PLAYABLE)
 def test_every_game_goes_on_from_a_snapshot_or_says_that_it_cannot(game):
     def play(env, obs, steps):
         rng, seen = np.random.default_rng(0), []
@@ -107,12 +118,13 @@ def test_every_game_goes_on_from_a_snapshot_or_says_that_it_cannot(game):
             obs = seen[-1][0] or env.reset()[0]
         return obs, seen
 
-    try:
-        first, second = rl.OpenSpielEnv(game), rl.OpenSpielEnv(game)
-        obs, _ = play(first, first.reset(seed=1)[0], 9)
-        state = copy.deepcopy(snapshot.take(first))
-    except (ValueError, snapshot.NoSnapshot) as reason:
-        pytest.skip(type(reason).__name__)
+    first, second = rl.OpenSpielEnv(game), rl.OpenSpielEnv(game)
+    obs, _ = play(first, first.reset(seed=1)[0], 9)
+    if first.game.get_type().chance_mode == pyspiel.GameType.ChanceMode.SAMPLED_STOCHASTIC:
+        with pytest.raises(snapshot.NoSnapshot, match="a generator of its own"):
+            snapshot.take(first)
+        return
+    state = copy.deepcopy(snapshot.take(first))
     second.reset(seed=2)
     snapshot.put_back(second, state)
     assert same(play(first, obs, 20), play(second, obs, 20))

@@ -184,7 +184,9 @@ def test_a_released_checkpoint_opens_whole(build, name):
     folder, algo = DOCS.parent / "tests/fixtures/checkpoints" / name, build(fixture_config(name))
     algo.restore(folder)
     saved, state = Checkpoint(folder).state(), algo.get_state()
-    assert same(state["learner_group"]["learner"], saved["learner_group"]["learner"])
+    learner = state["learner_group"]["learner"]
+    assert not any(learner.pop("gradient_steps").values())  # The release did not count them.
+    assert same(learner, saved["learner_group"]["learner"])
     assert state["env_runner_group"] == saved["env_runner_group"] and algo.train()["training_iteration"] == 2
 
 
