@@ -77,7 +77,7 @@ class GRPOLearner(LLMLearner):
     def after_peers_joined(self) -> None:
         super().after_peers_joined()
         for reference in self.references.values():
-            shard(reference, self.device, self.peers.size)
+            shard(reference, self.device)
 
 
 def _is_clipped(config: Any, logp: Tensor, logq: Tensor, advantages: Tensor, sequences: Tensor) -> Tensor:
