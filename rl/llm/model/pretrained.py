@@ -103,8 +103,8 @@ def _refusing(name: str, source: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0] or repr(error)
+        cause = " ".join(str(error).split()) or repr(error)
         raise ValueError(
             f"model={name!r} cannot be loaded. Give the hub name or the folder of a causal LM, or {TINY!r}. "
-            f"{source}: {cause}"
+            f"{source}: {cause:.400}"
         ) from error
