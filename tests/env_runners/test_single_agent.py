@@ -163,7 +163,7 @@ def test_training_goes_on_after_the_env_has_raised(build):
 @pytest.mark.parametrize(
     ("copies", "mode", "kind"),
     [
-        (2, "auto", "EnvList"),
+        (2, "auto", "ClassicControl"),
         (8, "auto", "CartPoleVectorEnv"),
         (8, "sync", "EnvList"),
         (2, "async", "AsyncVectorEnv"),

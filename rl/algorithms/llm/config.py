@@ -33,6 +33,7 @@ class LLMConfig(AlgorithmConfig):
     default_module_class = CausalLMModule
     not_applicable = tuple(name for name in vars(CommonSettings) if name[0] != "_" and name not in _INHERITED)
 
+    compile = False
     grad_clip = 1.0
     lr: Any = setting("training", 1e-6, s.SCHEDULE,
         "AdamW's learning rate, or its schedule over training steps.")

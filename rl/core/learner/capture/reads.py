@@ -14,9 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl.core.learner.capture.graph import CannotCapture
 from rl.core.learner.capture.recorder import changing
 from rl.core.learner.capture.user_code import is_library
 
+MOST_OBJECTS = 10_000  # Each is looked at again before every epoch.
+# What runs inside these is not the step's own: one of torch's operators, or an import.
+_OPAQUE = frozenset({"__torch_dispatch__", "_find_and_load"})
 _DEEPEST = 6  # Containers may hold themselves.
 _SET_BY_THE_LEARNER = frozenset({"training", "is_last_minibatch"})
 _ABSENT = object()
@@ -33,7 +37,7 @@ class Reads:
         self._names: set[str] = set()
         self._arguments: dict[int, Any] = {}
         self._globals: dict[int, dict[str, Any]] = {}
-        self._is_paused = False
+        self._paused_by: FrameType | None = None
         self._held: dict[int, Any] = {}  # While an object is held, no other gets its id.
         self._entries: list[tuple[str, Callable[[], Any], Any]] = []
 
@@ -55,7 +59,8 @@ class Reads:
         for table in self._globals.values():
             self._watch_names("the global ", [table], names)
         while found := list(self._held.values())[done:]:  # Watching a value finds the objects within it.
-            done += len(found)
+            if (done := done + len(found)) > MOST_OBJECTS:
+                raise CannotCapture(f"it may read more than {MOST_OBJECTS:,} Python objects. Keep its data in tensors")
             for owner in found:
                 self._watch_object(owner, names)
 
@@ -65,9 +70,12 @@ class Reads:
 
     def _note(self, frame: FrameType, event: str, _: Any) -> None:
         code = frame.f_code
-        if code is changing.__code__ and event in ("call", "return"):
-            self._is_paused = event == "call"
-        if event != "call" or self._is_paused:
+        if event == "return" and frame is self._paused_by:
+            self._paused_by = None
+        if event != "call" or self._paused_by:
+            return
+        if code is changing.__code__ or code.co_name in _OPAQUE:
+            self._paused_by = frame
             return
         if not is_library(frame.f_globals.get("__name__", "")):
             self._globals[id(frame.f_globals)] = frame.f_globals

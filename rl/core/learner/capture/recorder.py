@@ -121,6 +121,9 @@ class Recorder(TorchDispatchMode):
             raise CannotCapture(f"the operator {op} draws random numbers")
         if _has_varying_shape(op, args):
             raise CannotCapture(f"the operator {op} gives a shape that depends on the data")
+        if op is torch.ops.prims.copy_to.default:  # How torch's decompositions write into a view.
+            with self:
+                return args[0].copy_(args[1])
         if name in ("_foreach_mul_", "_foreach_lerp_"):
             with self:
                 return _as_one_vector(name.removeprefix("_foreach_"), *args, **kwargs)

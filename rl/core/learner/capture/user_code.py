@@ -110,6 +110,8 @@ def _users_function(layer: nn.Module) -> str | None:
 
 def _overrides(cls: type, base: type, name: str) -> bool:
     """Only a method that our code or torch's knows by name can be called by it. Others are the user's helpers."""
+    if base is nn.Module:  # Other libraries add methods to it, which no pass calls.
+        return name in ("forward", "__call__", "_call_impl", "_wrapped_call_impl", "__getattr__")
     ours = [own for own in cls.__mro__ if _is_ours_or_torchs(own.__module__)]
     return base in ours or ours == [object] or any(name in vars(own) for own in ours)
 

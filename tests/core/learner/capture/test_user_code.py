@@ -3,6 +3,7 @@
 import cProfile
 import sys
 import types
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from torch import nn
 
 import rl
 from rl import compat
-from rl.core.learner.capture import compiler, program
+from rl.core.learner.capture import compiler, program, reads
 from rl.core.learner.capture.cuda import CudaExecutor
 from rl.ops.losses import masked_mean
 from tests.core.learner.capture.helpers import is_compiled, large, learner_of, plain, train_alike
@@ -422,3 +423,20 @@ def test_a_language_models_learner_is_neither_compiled_nor_watched(build, monkey
     monkeypatch.delattr(compiler, "Watch")
     result = build(grpo()).train()["learners"][MODULE]
     assert result["compiled"] is False and np.isfinite(result["total_loss"])
+
+
+def test_a_method_that_another_library_adds_to_every_layer_is_no_obstacle(build, monkeypatch):
+    monkeypatch.setattr(torch.nn.Module, "summarize", lambda self: None, raising=False)
+    assert is_compiled(build(plain().framework(compile=True)))
+
+
+def test_a_step_that_reaches_countless_objects_is_refused(build):
+    class Chained(rl.PPOLearner):
+        capturable = True
+        links = [SimpleNamespace() for _ in range(reads.MOST_OBJECTS + 1)]
+
+        def compute_loss_for_module(self, **arguments):
+            return super().compute_loss_for_module(**arguments) / len(self.links)
+
+    with pytest.raises(ValueError, match="more than 10,000 Python objects"):
+        build(plain(learner_class=Chained).framework(compile=True)).train()
