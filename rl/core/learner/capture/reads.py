@@ -23,6 +23,8 @@ MOST_OBJECTS = 10_000  # Each is looked at again before every epoch.
 _OPAQUE = frozenset({"__torch_dispatch__", "_find_and_load"})
 _DEEPEST = 6  # Containers may hold themselves.
 _SET_BY_THE_LEARNER = frozenset({"training", "is_last_minibatch"})
+# Code that uses one of these may name an attribute by a string.
+_BY_TEXT = frozenset({"getattr", "hasattr", "vars", "globals", "attrgetter", "__dict__", "__getattribute__"})
 _ABSENT = object()
 
 
@@ -35,6 +37,7 @@ class Reads:
     def __init__(self) -> None:
         self._codes: set[CodeType] = set()
         self._names: set[str] = set()
+        self._texts: set[str] = set()
         self._arguments: dict[int, Any] = {}
         self._globals: dict[int, dict[str, Any]] = {}
         self._paused_by: FrameType | None = None
@@ -55,7 +58,8 @@ class Reads:
     def remember(self) -> None:
         """Take the present values as those that the graph holds."""
         self._entries, self._held = [], dict(self._arguments)
-        names, done = sorted(self._names - _SET_BY_THE_LEARNER), 0
+        used = self._names | self._texts if self._names & _BY_TEXT else self._names
+        names, done = sorted(used - _SET_BY_THE_LEARNER), 0
         for table in self._globals.values():
             self._watch_names("the global ", [table], names)
         while found := list(self._held.values())[done:]:  # Watching a value finds the objects within it.
@@ -86,7 +90,8 @@ class Reads:
             return
         self._arguments.update((id(own), own) for own in arguments if not isinstance(own, Tensor | dict))
         self._codes.add(code)
-        self._names.update(code.co_names, [code.co_name], (own for own in code.co_consts if isinstance(own, str)))
+        self._names.update(code.co_names, [code.co_name])
+        self._texts.update(own for own in code.co_consts if isinstance(own, str))
 
     def _watch_object(self, owner: Any, names: list[str]) -> None:
         if isinstance(owner, FunctionType):

@@ -12,7 +12,7 @@ from torch import nn
 
 import rl
 from rl import compat
-from rl.core.learner.capture import compiler, program, reads
+from rl.core.learner.capture import compiler, program, reads, xla_ops
 from rl.core.learner.capture.cuda import CudaExecutor
 from rl.ops.losses import masked_mean
 from tests.core.learner.capture.helpers import is_compiled, large, learner_of, plain, train_alike
@@ -317,7 +317,7 @@ BROKEN_PROMISES = {
     "buffer": (assigns_a_buffer, r"assigns DefaultRLModule\.count"),
     "list": (appends, r"changes Own\.seen"),
     "last": (counts_last, "other tensors in the last minibatch"),
-    "log": (lambda self, batch, logits: self.metrics.log_value("x", logits.sum()) or 0, "is_last_minibatch"),
+    "log": (lambda self, batch, logits: self.metrics.log_value("x", penalty(batch, logits)) or 0, "is_last_minibatch"),
     "log of a list": (lambda self, _, logits: self.metrics.log_value("x", [logits], reduce="item") or 0, "a list"),
     "peek": (lambda self, batch, logits: self.metrics.peek("x", 0), r"metrics\.peek"),
     "infos": (lambda self, batch, logits: len(batch.get("infos", ())) * logits.mean(), "ColumnOfObjects"),
@@ -328,8 +328,9 @@ BROKEN_PROMISES = {
 
 
 @pytest.mark.parametrize("name", BROKEN_PROMISES)
-def test_opted_in_code_that_cannot_be_captured_is_refused_or_runs_eagerly(build, replayed, name):
+def test_opted_in_code_that_cannot_be_captured_is_refused_or_runs_eagerly(build, replayed, monkeypatch, name):
     term, cause = BROKEN_PROMISES[name]
+    monkeypatch.setattr(CudaExecutor, "supports", staticmethod(xla_ops.supports))
 
     def update(algo):
         batch = random_batch(60)
