@@ -38,6 +38,7 @@ class Reads:
         self._codes: set[CodeType] = set()
         self._names: set[str] = set()
         self._texts: set[str] = set()
+        self._layer_names: set[str] = set()  # Those that the layers of torch and our own use on themselves.
         self._arguments: dict[int, Any] = {}
         self._globals: dict[int, dict[str, Any]] = {}
         self._paused_by: FrameType | None = None
@@ -60,13 +61,14 @@ class Reads:
         self._entries, self._held = [], dict(self._arguments)
         used = self._names | self._texts if self._names & _BY_TEXT else self._names
         names, done = sorted(used - _SET_BY_THE_LEARNER), 0
+        of_layers = sorted((used | self._layer_names) - _SET_BY_THE_LEARNER)
         for table in self._globals.values():
             self._watch_names("the global ", [table], names)
         while found := list(self._held.values())[done:]:  # Watching a value finds the objects within it.
             if (done := done + len(found)) > MOST_OBJECTS:
                 raise CannotCapture(f"it may read more than {MOST_OBJECTS:,} Python objects. Keep its data in tensors")
             for owner in found:
-                self._watch_object(owner, names)
+                self._watch_object(owner, of_layers if isinstance(owner, nn.Module) else names)
 
     def changed(self) -> str | None:
         """The name of a value that differs from the remembered one."""
@@ -83,15 +85,13 @@ class Reads:
             return
         if not is_library(frame.f_globals.get("__name__", "")):
             self._globals[id(frame.f_globals)] = frame.f_globals
-            arguments = list(frame.f_locals.values())
+            self._arguments |= {id(own): own for own in frame.f_locals.values() if not isinstance(own, Tensor | dict)}
+            self._codes.add(code)
+            self._names.update(code.co_names, [code.co_name])
+            self._texts.update(own for own in code.co_consts if isinstance(own, str))
         elif code.co_varnames[:1] == ("self",) and isinstance(layer := frame.f_locals.get("self"), nn.Module):
-            arguments = [layer]
-        else:
-            return
-        self._arguments.update((id(own), own) for own in arguments if not isinstance(own, Tensor | dict))
-        self._codes.add(code)
-        self._names.update(code.co_names, [code.co_name])
-        self._texts.update(own for own in code.co_consts if isinstance(own, str))
+            self._arguments[id(layer)] = layer
+            self._layer_names.update(code.co_names, [code.co_name])
 
     def _watch_object(self, owner: Any, names: list[str]) -> None:
         if isinstance(owner, FunctionType):
