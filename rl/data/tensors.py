@@ -8,6 +8,8 @@ import torch
 
 from rl.data.tree import Tree, tree_map
 
+MOST_TO_JOIN = 2**12
+
 
 def to_torch(tree: Tree, device: torch.device | str = "cpu") -> Tree:
     """Tensors on `device`, with float64 as float32. Object arrays, such as infos, stay as they are."""
@@ -39,6 +41,12 @@ def to_numpy(tree: Tree) -> Tree:
 def in_float32(tree: Tree) -> Tree:
     """With the tensors that autocast has left in bfloat16 widened."""
     return tree_map(lambda x: x.float() if isinstance(x, torch.Tensor) and x.dtype == torch.bfloat16 else x, tree)
+
+
+def groups_to_join(tensors: Sequence[torch.Tensor]) -> list[list[int]]:
+    """Their places, grouped for elementwise work. Small ones share a kernel, and a large one is not worth copying."""
+    small = [place for place, tensor in enumerate(tensors) if tensor.numel() <= MOST_TO_JOIN]
+    return [[place] for place in range(len(tensors)) if place not in small] + ([small] if small else [])
 
 
 def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -11,7 +11,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 
 from rl.core.learner.capture.graph import CannotCapture
 from rl.core.learner.capture.recorder import changing, unrecorded
-from rl.data.tensors import joined, spread
+from rl.data.tensors import groups_to_join, joined, spread
 
 _ONE = torch.ones(())
 
@@ -76,12 +76,14 @@ def recorded_step(optimizer: torch.optim.Optimizer, skip: Tensor) -> None:
                     alike[parameter.dtype, float(state["step"])].append(parameter)
         is_decoupled = group.get("decoupled_weight_decay", type(optimizer) is torch.optim.AdamW)
         for parameters in alike.values():
-            with torch.no_grad():
-                _update(group, parameters, [optimizer.state[p] for p in parameters], skip, is_decoupled)
+            for places in groups_to_join(parameters):
+                own = [parameters[place] for place in places]
+                with torch.no_grad():
+                    _update(group, own, [optimizer.state[p] for p in own], skip, is_decoupled)
 
 
 def _update(group: Any, parameters: list[Any], states: list[Any], skip: Tensor, is_decoupled: bool) -> None:
-    """Kingma and Ba 2015, algorithm 1, on all parameters as one vector. Decoupled decay is Loshchilov and Hutter's."""
+    """Kingma and Ba 2015, algorithm 1, on the parameters as one vector. Decoupled decay is Loshchilov and Hutter's."""
     lr, eps, decay = (changing(partial(group.get, name)) for name in ("lr", "eps", "weight_decay"))
     beta1, beta2 = changing(lambda: group["betas"][0]), changing(lambda: group["betas"][1])
     parts = [parameters, *([state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq"))]

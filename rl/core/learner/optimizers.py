@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from rl.core.learner.adam import recorded_step
 from rl.core.learner.capture.recorder import is_recording
-from rl.data.tensors import joined
+from rl.data.tensors import groups_to_join, joined
 from rl.ops.schedules import Schedule, value_at
 from rl.weights.layout import is_sharded
 
@@ -107,7 +107,8 @@ class ManagedOptimizer:
 
     def _norm(self, grads: list[Tensor]) -> Norm:
         if is_recording():
-            return torch.linalg.vector_norm(joined(grads), dtype=torch.float64)
+            vectors = [joined([grads[place] for place in places]) for places in groups_to_join(grads)]
+            return torch.stack([vector.double().square().sum() for vector in vectors]).sum().sqrt()
         if self._is_large:  # Too costly to copy, and a step that long can afford to wait.
             norm: Any = torch.nn.utils.get_total_norm(grads)
             return float(norm.full_tensor() if is_sharded(norm) else norm)

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from rl.core.learner.capture.graph import CannotCapture, Graph, Node, Value, operator_name
 from rl.core.learner.capture.memory import Layout, Memory, aten
-from rl.data.tensors import joined, spread
+from rl.data.tensors import groups_to_join, joined, spread
 
 _RECORDER: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 _SET_DATA = vars(torch._C.TensorBase)["data"].__set__
@@ -126,7 +126,7 @@ class Recorder(TorchDispatchMode):
                 return args[0].copy_(args[1])
         if name in ("_foreach_mul_", "_foreach_lerp_"):
             with self:
-                return _as_one_vector(name.removeprefix("_foreach_"), *args, **kwargs)
+                return _as_vectors(name.removeprefix("_foreach_"), *args, **kwargs)
         if self._is_decomposing and (result := self._expanded(op, args, kwargs)) is not NotImplemented:
             return result
         if op.is_view and (op is aten.view.dtype or not self._supports(name)):
@@ -259,9 +259,11 @@ def _has_varying_shape(op: Any, args: Any) -> bool:
     return torch.Tag.dynamic_output_shape in op.tags
 
 
-def _as_one_vector(method: str, tensors: list[Tensor], *others: Any) -> None:
-    """One kernel in place of one per tensor, which also takes less time to compile."""
+def _as_vectors(method: str, tensors: list[Tensor], *others: Any) -> None:
+    """Few kernels in place of one per tensor, which also take less time to compile."""
     if any(isinstance(other, list) and not isinstance(other[0], Tensor) for other in others):
         raise CannotCapture(f"torch._foreach_{method} is given a list of numbers")
-    operands = [joined(other) if isinstance(other, list) else other for other in others]
-    spread(getattr(joined(tensors), method)(*operands), tensors)
+    for places in groups_to_join(tensors):
+        own = [tensors[place] for place in places]
+        operands = [joined([other[p] for p in places]) if isinstance(other, list) else other for other in others]
+        spread(getattr(joined(own), method)(*operands), own)
