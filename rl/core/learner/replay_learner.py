@@ -50,6 +50,7 @@ class ReplayLearner(TargetLearner):
         self._paces: dict[str, _Pace] = {}
         self._draws = np.random.default_rng(derive_seed(self.config.seed, "replay"))
         self._td_errors = torch.zeros(0)
+        self._multiply_adds: dict[str, int] = {}  # Counting them anew would be a twentieth of a small round.
         super().build()
 
     def train_modules(self, batches: Mapping[str, Batch | None], rows: Mapping[str, int]) -> dict[str, int]:
@@ -57,8 +58,10 @@ class ReplayLearner(TargetLearner):
         for module_id in rows:
             count = self._store(module_id, batches[module_id])
             if count:
+                if module_id not in self._multiply_adds:
+                    self._multiply_adds[module_id] = multiply_adds(self.module[module_id])
                 self.target(module_id)  # Before the step is looked at, which must see all its networks.
-                with threads_for(multiply_adds(self.module[module_id]) * size):
+                with threads_for(self._multiply_adds[module_id] * size):
                     self.train_epoch(module_id, Minibatches(self._replayed(module_id, count)), count - 1)
             trained[module_id] = count * size
         return trained
@@ -95,6 +98,7 @@ class ReplayLearner(TargetLearner):
         super().remove_module(module_id)
         self.replays.pop(module_id, None)
         self._paces.pop(module_id, None)
+        self._multiply_adds.pop(module_id, None)
 
     def get_state(self) -> dict[str, Any]:
         stored = self.replays if self.config.store_buffer_in_checkpoints and not self.peers.rank else {}

@@ -224,3 +224,9 @@ def test_several_learners_compile_their_gradients(build):
         group.foreach_learner(go_eager)
         group.set_state(first)
     assert_close(*runs)
+
+
+@pytest.mark.parametrize(("width", "rows", "pays"), [(256, 2048, True), (512, 2048, False), (1024, 16, False)])
+def test_auto_leaves_large_networks_and_minibatches_to_torch(build, width, rows, pays):
+    module = build(plain(model_config={"fcnet_hiddens": [width, width], "vf_share_layers": False})).get_module()
+    assert automatic.pays(module, rows) is pays
