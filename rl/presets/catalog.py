@@ -43,8 +43,8 @@ class Preset:
             raise ValueError(f"steps is {steps!r:.80}, but must be a whole number of at least 1, or None.")
         document = read_document(self.file)
         for value in document["training"].values():
-            for point in value if steps and isinstance(value, list) else ():  # Each list here is a schedule.
-                point[0] = point[0] * steps / self.steps
+            if steps and isinstance(value, list):  # Each list here is a schedule.
+                value[:] = [[step * steps / self.steps, level] for step, level in value]
         return from_document(document)[0]
 
 

@@ -14,11 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl.core.learner.capture.graph import CannotCapture
 from rl.core.learner.capture.recorder import changing
 from rl.core.learner.capture.user_code import is_library
 
+MOST_OBJECTS = 10_000  # Each is looked at again before every epoch.
+# What runs inside these is not the step's own: one of torch's operators, or an import.
+_OPAQUE = frozenset({"__torch_dispatch__", "_find_and_load"})
 _DEEPEST = 6  # Containers may hold themselves.
 _SET_BY_THE_LEARNER = frozenset({"training", "is_last_minibatch"})
+# Code that uses one of these may name an attribute by a string.
+_BY_TEXT = frozenset({"getattr", "hasattr", "vars", "globals", "attrgetter", "__dict__", "__getattribute__"})
 _ABSENT = object()
 
 
@@ -31,9 +37,11 @@ class Reads:
     def __init__(self) -> None:
         self._codes: set[CodeType] = set()
         self._names: set[str] = set()
+        self._texts: set[str] = set()
+        self._layer_names: set[str] = set()  # Those that the layers of torch and our own use on themselves.
         self._arguments: dict[int, Any] = {}
         self._globals: dict[int, dict[str, Any]] = {}
-        self._is_paused = False
+        self._paused_by: FrameType | None = None
         self._held: dict[int, Any] = {}  # While an object is held, no other gets its id.
         self._entries: list[tuple[str, Callable[[], Any], Any]] = []
 
@@ -51,13 +59,16 @@ class Reads:
     def remember(self) -> None:
         """Take the present values as those that the graph holds."""
         self._entries, self._held = [], dict(self._arguments)
-        names, done = sorted(self._names - _SET_BY_THE_LEARNER), 0
+        used = self._names | self._texts if self._names & _BY_TEXT else self._names
+        names, done = sorted(used - _SET_BY_THE_LEARNER), 0
+        of_layers = sorted((used | self._layer_names) - _SET_BY_THE_LEARNER)
         for table in self._globals.values():
             self._watch_names("the global ", [table], names)
         while found := list(self._held.values())[done:]:  # Watching a value finds the objects within it.
-            done += len(found)
+            if (done := done + len(found)) > MOST_OBJECTS:
+                raise CannotCapture(f"it may read more than {MOST_OBJECTS:,} Python objects. Keep its data in tensors")
             for owner in found:
-                self._watch_object(owner, names)
+                self._watch_object(owner, of_layers if isinstance(owner, nn.Module) else names)
 
     def changed(self) -> str | None:
         """The name of a value that differs from the remembered one."""
@@ -65,20 +76,22 @@ class Reads:
 
     def _note(self, frame: FrameType, event: str, _: Any) -> None:
         code = frame.f_code
-        if code is changing.__code__ and event in ("call", "return"):
-            self._is_paused = event == "call"
-        if event != "call" or self._is_paused:
+        if event == "return" and frame is self._paused_by:
+            self._paused_by = None
+        if event != "call" or self._paused_by:
+            return
+        if code is changing.__code__ or code.co_name in _OPAQUE:
+            self._paused_by = frame
             return
         if not is_library(frame.f_globals.get("__name__", "")):
             self._globals[id(frame.f_globals)] = frame.f_globals
-            arguments = list(frame.f_locals.values())
+            self._arguments |= {id(own): own for own in frame.f_locals.values() if not isinstance(own, Tensor | dict)}
+            self._codes.add(code)
+            self._names.update(code.co_names, [code.co_name])
+            self._texts.update(own for own in code.co_consts if isinstance(own, str))
         elif code.co_varnames[:1] == ("self",) and isinstance(layer := frame.f_locals.get("self"), nn.Module):
-            arguments = [layer]
-        else:
-            return
-        self._arguments.update((id(own), own) for own in arguments if not isinstance(own, Tensor | dict))
-        self._codes.add(code)
-        self._names.update(code.co_names, [code.co_name], (own for own in code.co_consts if isinstance(own, str)))
+            self._arguments[id(layer)] = layer
+            self._layer_names.update(code.co_names, [code.co_name])
 
     def _watch_object(self, owner: Any, names: list[str]) -> None:
         if isinstance(owner, FunctionType):
