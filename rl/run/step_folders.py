@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rl.checkpoint.durable import replace_file, sync
+from rl.data.text import as_text
 from rl.run.retention import NumberedFolders
 
 MARKER, STATE, PREFIX = "latest_checkpointed_iteration.txt", "trainer_state", "global_step_"
@@ -26,7 +27,9 @@ class StepFolders:
         if not marker.exists():
             # A kill may come between the first folder and its marker.
             return saved[max(saved)] if saved else None
-        step = marker.read_bytes().decode("utf-8-sig", "replace").strip()
+        with as_text(marker.open("rb")) as text:  # Users edit it, to go back to an earlier step.
+            text.reconfigure(errors="replace")
+            step = text.read().strip()
         if not step.isdecimal() or int(step) not in saved:
             raise ValueError(
                 f"{marker} says {step!r:.40}, but the steps saved there are {list(saved)}. "

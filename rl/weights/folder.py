@@ -187,7 +187,7 @@ class _File:
 
 def _read_manifest(path: Path) -> Packed:
     try:
-        manifest = json.loads(path.read_text())
+        manifest = json.loads(path.read_bytes())
         if (found := manifest["format_version"]) == FORMAT_VERSION:
             layout = Layout.from_json(manifest)
             if not layout.first_incomplete():

@@ -62,6 +62,7 @@ def make_filters(given: Mapping[str, Any], vocabulary: int, max_new_tokens: int)
             raise ValueError(
                 f"filters names {name!r}, and gives no function for it.{suggest(name, built_in, 'Built in')}"
             )
+        mode = "off" if mode is False else mode  # A config file's unquoted `off` is a flag.
         if mode not in MODES or stage not in STAGES:
             raise ValueError(f"The filter {name!r} needs a mode among {MODES} and a stage among {STAGES}.")
         try:

@@ -21,7 +21,7 @@ class Task:
 
     Args:
         name: What its metrics are reported under.
-        data: The training rows: a list, a data set, a JSONL or Parquet file, or a function that returns one. Without
+        data: The training rows: a list, a data set, the path of a table, or a function that returns one. Without
             an `env`, a row is a prompt or a dict with a `prompt`, which is text or messages.
         validation: Held-out rows, in the same form.
         reward_funcs: TRL's kind. They get `prompts`, `completions`, `completion_ids` and each other column, as lists.
