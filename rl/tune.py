@@ -4,16 +4,15 @@ from typing import Any
 
 from ray import tune
 from ray.tune.search.sample import Domain
-from ray.tune.tune import _Config
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.env.registry import is_known_everywhere, registered_envs, resolve
-from rl.runtime import Resources, ray_session
+from rl.runtime import Resources, imports, ray_internals, ray_session
 from rl.runtime.ray_runtime import bundle, require_room
 
 __all__ = ["trainable"]
 
-_Config.register(AlgorithmConfig)  # Tuner takes as param_space only a dict or one of these.
+ray_internals.accept_as_param_space(AlgorithmConfig)
 _KEPT_BY_TUNE = ("training_iteration", "time_this_iter_s", "time_total_s")
 
 
@@ -70,6 +69,8 @@ def trainable(config: AlgorithmConfig) -> type:
     ray_session.connect(cpus_per_trial(base))
 
     class Trainable(AlgorithmTrainable):
+        _folders = imports.FolderCarrier()  # By its name, it is pickled before the config.
+
         @classmethod
         def configured(cls, parameters: dict[str, Any]) -> AlgorithmConfig:
             trial = base.copy().update_from_dict({k: v for k, v in parameters.items() if not k.startswith("__")})

@@ -1,10 +1,12 @@
 """An algorithm: env runners, a learner group, and the step that joins them."""
 
+import functools
+import inspect
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from torch import Tensor
 
@@ -18,7 +20,7 @@ from rl.env_runners.env_runner import EnvRunner
 from rl.env_runners.source import ExperienceSource
 from rl.errors import require_module
 from rl.metrics import MetricsLogger, flatten, nest
-from rl.ops.seeding import derive_seed, seed_globals
+from rl.ops.seeding import GlobalGenerators
 from rl.policy import module_weights
 from rl.runtime import Runtime, runtime_for
 from rl.training import assembly, saving
@@ -26,14 +28,42 @@ from rl.training.blueprints import blueprint_for, check_spec, module_specs
 from rl.training.evaluation import Evaluator
 from rl.training.league import League
 from rl.training.module_registry import KEEP, ModuleRegistry
+from rl.training.own_code import OwnCode
 from rl.training.saving import Path
 from rl.training.validation import check_module_overrides
 
+# The methods that may run users' code or dropout. In a seeded run, they draw from the run's own global generators.
+_DRAWING = ("__init__", "train", "training_step", "evaluate", "add_module", "set_state", "_restore", "stop")
+_Class = TypeVar("_Class", bound=type)
 
+
+def _with_own_generators(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: "Algorithm", *args: Any, **kwargs: Any) -> Any:
+        if self._generators.depth:
+            return method(self, *args, **kwargs)
+        with self._generators:
+            return method(self, *args, **kwargs)
+
+    return call
+
+
+def _wrap_drawing_methods(cls: _Class) -> _Class:
+    for name in _DRAWING:
+        if inspect.isfunction(method := vars(cls).get(name)):
+            setattr(cls, name, _with_own_generators(method))
+    return cls
+
+
+@_wrap_drawing_methods
 class Algorithm:
     """Subclass it and define `training_step`. Use it in a `with` block, or call `stop()`."""
 
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _wrap_drawing_methods(cls)  # An override may draw before and after it calls `super()`.
 
     def __init__(self, config: AlgorithmConfig) -> None:
         if not isinstance(config, self.config_class):
@@ -47,11 +77,12 @@ class Algorithm:
         self.iteration, self.time_total_s = 0, 0.0
         self.metrics = MetricsLogger()
         self._stopped = False
-        if config.seed is not None:
-            seed_globals(derive_seed(config.seed, "driver"))
+        self._generators.start(config.seed)
         self._hooks = Hooks(assembly.callback_classes(config), config.callback_functions)
         with ExitStack() as self._exits:
             self._assemble(config)
+            if self.env_runner_group.is_multi_agent:
+                OwnCode(self.config.to_dict()).remember_sources()
             self.setup(self.config)
             self._fire("on_algorithm_init")
             self._exits = self._exits.pop_all()
@@ -121,8 +152,11 @@ class Algorithm:
 
     @property
     def env_runner(self) -> EnvRunner | None:
-        """The in-process runner, if sampling is in process."""
-        return None if self.config.num_env_runners else self.env_runner_group.foreach_env_runner(lambda r: r)[0]
+        """The in-process runner. None if the runners are remote, or if experience comes from elsewhere, as in GRPO."""
+        group = self.env_runner_group
+        if self.config.num_env_runners or not hasattr(group, "foreach_env_runner"):
+            return None
+        return group.foreach_env_runner(lambda runner: runner)[0]
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> RLModule:
         """A copy of the module, whose weights follow training. To change weights, use `set_weights`."""
@@ -139,6 +173,7 @@ class Algorithm:
         new_should_module_be_updated: Any = KEEP,
     ) -> None:
         """Add a module everywhere, with `weights` or fresh ones. Episodes under way keep their modules."""
+        self._modules.require_multi_agent()
         spec, overrides = module_spec or RLModuleSpec(), dict(config_overrides or {})
         check_spec(module_id, spec)
         check_module_overrides(self.config, module_id, overrides)
@@ -199,7 +234,7 @@ class Algorithm:
             "env_runner_group": self.env_runner_group.get_state(),
             "eval_env_runner_group": self._evaluator.get_state(self.env_runner_group),
             "callbacks": self._hooks.get_state(),
-            "global_generators": saving.global_generators(self.config.seed),
+            "global_generators": self._generators.get_state(),
             "learner_group": self.learner_group.get_state(),
             "league": self.league.get_state() if self.league else None,
         }
@@ -215,7 +250,7 @@ class Algorithm:
         self.env_runner_group.set_state(state["env_runner_group"])
         self._evaluator.set_state(state["eval_env_runner_group"])
         self._hooks.set_state(state["callbacks"])
-        saving.set_global_generators(self.config.seed, state["global_generators"])
+        self._generators.set_state(state["global_generators"])
 
     def save_to_path(self, path: Path) -> str:
         """Write a checkpoint into a new folder or over an earlier one, and return its absolute path."""
@@ -238,10 +273,11 @@ class Algorithm:
         """Build the saved algorithm and restore it. `overrides` are settings, such as `num_env_runners=0`.
 
         If its config holds classes or functions of yours, pass those among the overrides, or `trust=True`.
+        Called on a subclass of the saved algorithm it builds that subclass, and another algorithm refuses.
         """
         saved = saving.open_algorithm(path, trust)
         with ExitStack() as on_failure:
-            algorithm: Any = on_failure.enter_context(saving.saved_config(saved, overrides).build())
+            algorithm: Any = on_failure.enter_context(saving.saved_config(saved, overrides, cls).build())
             algorithm._restore(saved)
             on_failure.pop_all()
         return algorithm
@@ -256,6 +292,10 @@ class Algorithm:
 
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
+
+    @functools.cached_property
+    def _generators(self) -> GlobalGenerators:
+        return GlobalGenerators()
 
     def _assemble(self, config: AlgorithmConfig) -> None:
         specs = module_specs(config)

@@ -17,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from rl.checkpoint import durable, moved, names
 from rl.checkpoint.encoding import Code, Encoder, decode
+from rl.runtime import imports
 
 FORMAT_VERSION = 2
 READABLE_FORMATS = (1, 2)
@@ -175,12 +176,15 @@ class Checkpoint:
             names.import_from(self._document["import_from"])
             start, stop = self._document["code"][code.index]
             try:
-                self._loaded[code.index] = moved.unpickle(self._pickles[start:stop])
+                loaded = self._loaded[code.index] = moved.unpickle(self._pickles[start:stop])
             except Exception as error:
                 raise _Refusal(
                     f"{code.name} cannot be loaded from the checkpoint at {self.folder} ({error!r}). Its module "
                     "must be importable here, and code from a script needs the Python version that saved it."
                 ) from error
+            if isinstance(loaded, type) and "<locals>" in code.name:
+                # Cloudpickle drops this name, and saved episodes go on only in an env of the same name.
+                loaded.__qualname__ = code.name.partition(":")[2]
         return self._loaded[code.index]
 
     @contextmanager
@@ -219,7 +223,7 @@ def _write_parts(folder: Path, state: Any, objects: dict[str, Any]) -> list[str]
             ) from error
         spans.append([len(pickles), len(pickles) + len(pickled)])
         pickles += pickled
-    document |= {"code": spans, "import_from": names.import_folders if spans else []}
+    document |= {"code": spans, "import_from": imports.folders if spans else []}
     (folder / "state").write_text(json.dumps(document, allow_nan=False))
     save_file(encoder.tensors, folder / "tensors")
     shutil.copymode(folder / "state", folder / "tensors")  # Safetensors makes a file that only its owner can read.

@@ -21,7 +21,26 @@ _KINDS = {
     "Optimizer",
     "LRScheduler",
 }
-# A class is saved under its public name, such as `rl:PPO`. One that has none is saved under its module.
+# A class is saved under its public name, such as `rl:PPO`. These have none, and are saved as if they had.
+UNLISTED = {
+    "rl:ActorCriticConfig": "rl.algorithms.common.actor_critic",
+    "rl:ActorCriticLearner": "rl.algorithms.common.actor_critic",
+    "rl:Adam": "rl.core.learner.adam",
+    "rl:CausalLMModule": "rl.llm.model.module",
+    "rl:KLPenaltyLearner": "rl.algorithms.common.actor_critic",
+    "rl:LLMAlgorithm": "rl.algorithms.common.llm.algorithm",
+    "rl:LLMConfig": "rl.algorithms.common.llm.config",
+    "rl:LLMLearner": "rl.algorithms.common.llm.learner",
+    "rl:OffPolicyAlgorithm": "rl.algorithms.common.off_policy",
+    "rl:OffPolicyConfig": "rl.algorithms.common.off_policy",
+    "rl:OfflineAlgorithm": "rl.algorithms.common.offline",
+    "rl:OfflineConfig": "rl.algorithms.common.offline",
+    "rl:ReplayLearner": "rl.core.learner.replay_learner",
+    "rl:SFTLearner": "rl.algorithms.sft.sft",
+    "rl:TargetLearner": "rl.core.learner.targets",
+    "rl.compat:BCTorchLearner": "rl.compat.core.learners",
+    "rl.compat:QFunctionModule": "rl.compat.core.default_modules",
+}
 _PUBLIC = ("rl", "rl.compat")
 
 
@@ -37,14 +56,15 @@ def kinds_of(cls: type) -> set[str]:
 
 def stable_name(cls: type) -> str:
     package = sys.modules["rl.compat" if cls.__module__.startswith("rl.compat.") else "rl"]
-    if cls.__name__ in package.__all__ and getattr(package, cls.__name__) is cls:
-        return f"{package.__name__}:{cls.__name__}"
-    return names.full_name(cls)
+    name = f"{package.__name__}:{cls.__name__}"
+    is_public = cls.__name__ in package.__all__ and getattr(package, cls.__name__) is cls
+    return name if is_public or UNLISTED.get(name) == cls.__module__ else names.full_name(cls)
 
 
 def find(name: str) -> Any:
     """The class with this stable name, or with this `module:name` in any release."""
-    module, _, attribute = moved.current_names(name).partition(":")
+    module, _, attribute = (current := moved.current_names(name)).partition(":")
+    module = UNLISTED.get(current, module)
     is_ours = module in _PUBLIC or (module.startswith(_PACKAGES) and "__" not in module)
     found = getattr(import_module(module), attribute) if is_ours else None
     if not is_built_in(found):

@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl.checkpoint import classes, names
+from rl.checkpoint import classes, format_1, names, sources
 
 _COLLECTIONS: dict[str, type] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 
@@ -27,8 +27,15 @@ class Code:
     index: int
     name: str
     kind: str
-    fingerprint: str | None = None
+    source: str | None = None
     values: Any = None
+    fingerprint: str | None = None
+
+    def is_of(self, code: CodeType) -> bool:
+        """Whether the saved function is written as this one is."""
+        if self.fingerprint:
+            return self.fingerprint == format_1.fingerprint(code)
+        return self.source is not None and self.source == sources.source_of(code)
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:
@@ -93,16 +100,16 @@ class Encoder:
             return {"$partial": inner([value.func, value.args, value.keywords])}
         if classes.is_built_in(value):
             return {"$class": classes.stable_name(value)}
-        kind, fingerprint, values = "class", None, None
+        kind, source, values = "class", None, None
         if isinstance(value, FunctionType):
-            kind, fingerprint, values = "function", names.fingerprint(value.__code__), names.bound_values(value)
+            kind, source, values = "function", sources.source_of(value.__code__), names.bound_values(value)
         elif not isinstance(value, type):
             kind, values = "object", names.constructor_arguments(value)
             if values is not None and classes.is_built_in(type(value)) and "Connector" in classes.kinds_of(type(value)):
                 return {"$connector": [classes.stable_name(type(value)), inner(values)]}
         index = next((i for i, (_, known) in enumerate(self.code) if known is value), len(self.code))
         self.code[index : index + 1] = [(place, value)]
-        described = {"index": index, "name": names.full_name(value), "kind": kind, "fingerprint": fingerprint}
+        described = {"index": index, "name": names.full_name(value), "kind": kind, "source": source}
         return {"$code": {**described, "values": inner(values) if is_plain(values) else None}}
 
     def _keep(self, value: torch.Tensor | np.ndarray, place: str) -> str:

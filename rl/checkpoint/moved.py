@@ -11,13 +11,16 @@ MODULES = {
     "rl.algorithms.actor_critic": "rl.algorithms.common.actor_critic",
     "rl.algorithms.assembly": "rl.training.assembly",
     "rl.algorithms.checkpoint_series": "rl.run.checkpoint_series",
+    "rl.algorithms.checkpointing": "rl.algorithms.algorithm",
     "rl.algorithms.evaluation": "rl.training.evaluation",
     "rl.algorithms.league": "rl.training.league",
+    "rl.algorithms.llm": "rl.algorithms.common.llm",
     "rl.algorithms.llm.algorithm": "rl.algorithms.common.llm.algorithm",
     "rl.algorithms.llm.config": "rl.algorithms.common.llm.config",
     "rl.algorithms.llm.learner": "rl.algorithms.common.llm.learner",
     "rl.algorithms.llm.report": "rl.run.llm_report",
     "rl.algorithms.llm.step_folders": "rl.run.step_folders",
+    "rl.algorithms.module_control": "rl.algorithms.algorithm",
     "rl.algorithms.modules": "rl.training.blueprints",
     "rl.algorithms.off_policy": "rl.algorithms.common.off_policy",
     "rl.algorithms.offline": "rl.algorithms.common.offline",
@@ -28,6 +31,7 @@ MODULES = {
     "rl.algorithms.settings": "rl.config.sections",
     "rl.algorithms.stopping": "rl.run.limits",
     "rl.algorithms.validation": "rl.training.validation",
+    "rl.cli.run_folder": "rl.run.folder",
     "rl.compat.algorithm": "rl.compat.algorithms.algorithm",
     "rl.compat.algorithms": "rl.compat.algorithms.built_in",
     "rl.compat.arguments": "rl.compat.migrate.arguments",
@@ -57,6 +61,8 @@ MODULES = {
     "rl.compat.specs": "rl.compat.core.specs",
     "rl.compat.trainables": "rl.compat.algorithms.trainables",
     "rl.compat.trial": "rl.compat.algorithms.trial",
+    "rl.core.learner.learner_team": "rl.core.learner.learner_group",
+    "rl.core.learner.module_holder": "rl.core.learner.learner",
     "rl.data.checkpoint": "rl.checkpoint.checkpoint",
     "rl.data.documents": "rl.config.documents",
     "rl.data.durable": "rl.checkpoint.durable",
@@ -64,6 +70,8 @@ MODULES = {
     "rl.data.names": "rl.checkpoint.names",
     "rl.data.results": "rl.run.results",
     "rl.env_runners.lane": "rl.env_runners.module_sampler",
+    "rl.env_runners.runner_setup": "rl.env_runners.env_runner",
+    "rl.env_runners.runner_team": "rl.env_runners.env_runner_group",
     "rl.llm.attention": "rl.llm.model.attention",
     "rl.llm.chat": "rl.llm.chat.template",
     "rl.llm.chat_data": "rl.llm.rollout.chat_data",
@@ -98,10 +106,17 @@ MODULES = {
     "rl.llm.user_code": "rl.llm.tasks.user_code",
 }
 NAMES = {
+    "rl.algorithms.checkpointing:Checkpointing": "rl.algorithms.algorithm:Algorithm",
+    "rl.algorithms.evaluation:Evaluation": "rl.algorithms.algorithm:Algorithm",
+    "rl.algorithms.module_control:ModuleControl": "rl.algorithms.algorithm:Algorithm",
     "rl.compat.specs:DefaultModelConfig": "rl.compat.core.model_config:DefaultModelConfig",
     "rl.compat.specs:as_options": "rl.compat.core.model_config:as_options",
+    "rl.core.learner.learner_team:LearnerTeam": "rl.core.learner.learner_group:LearnerGroup",
+    "rl.core.learner.module_holder:ModuleHolder": "rl.core.learner.learner:Learner",
     "rl.core.learner.optimizers:any_not_finite": "rl.core.learner.norms:any_not_finite",
     "rl.env.multi_agent_env:make_multi_agent": "rl.env.copies:make_multi_agent",
+    "rl.env_runners.runner_setup:RunnerSetup": "rl.env_runners.env_runner:EnvRunner",
+    "rl.env_runners.runner_team:RunnerTeam": "rl.env_runners.env_runner_group:EnvRunnerGroup",
 }
 
 
@@ -111,7 +126,7 @@ def current_names(text: str) -> str:
     def current(match: re.Match[str]) -> str:
         return NAMES.get(match[0]) or f"{MODULES.get(match[1], match[1])}:{match[2]}"
 
-    return re.sub(r"\b(rl(?:\.\w+)+):(\w+)", current, text)
+    return re.sub(r"(?<![\w.])(rl(?:\.\w+)*):(\w+)", current, text)
 
 
 def unpickle(data: bytes) -> Any:
@@ -121,5 +136,5 @@ def unpickle(data: bytes) -> Any:
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("cloudpickle.") and name == "subimport":  # How a function's global modules are saved.
-            return lambda saved: import_module(MODULES.get(saved, saved))
+            return lambda saved: import_module(MODULES.get(saved) or saved)
         return super().find_class(*current_names(f"{module}:{name}").split(":", 1))

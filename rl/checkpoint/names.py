@@ -1,31 +1,30 @@
 """Classes and functions by their `module:name`."""
 
 import functools
-import hashlib
 import inspect
 import os
 import re
-import sys
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
+from rl.checkpoint.moved import current_names
 from rl.errors import suggest
+from rl.runtime import imports
 
 NAME = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
-# The folders that config files have added to the import path. Checkpoints remember them.
+# The folders that config files and checkpoints have named. A resolved config lists those that it needs.
 import_folders: list[str] = []
 
 
 def import_from(folders: Iterable[str | os.PathLike[str]]) -> None:
-    """Let this process, and those that it starts, import from these folders if nothing else has the module."""
+    """Let named code be found in these folders if nothing else has its module, here and in our workers."""
     for folder in (str(Path(given).expanduser().resolve()) for given in folders):
         if folder not in import_folders:
             import_folders.append(folder)
-            sys.path.append(folder)
-            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
+    imports.add(import_folders)
 
 
 def find_named(name: str) -> Any:
@@ -49,7 +48,8 @@ def full_name(value: Any) -> str:
     """Where a class or function was defined, or else an object's class."""
     value = value.func if isinstance(value, functools.partial) else value
     named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{getattr(named, '__module__', None)}:{named.__qualname__}"
+    # A class that one of our functions made is pickled whole, and keeps the module that its release had.
+    return current_names(f"{getattr(named, '__module__', None)}:{named.__qualname__}")
 
 
 def constructor_arguments(value: Any) -> dict[str, Any] | None:
@@ -60,18 +60,6 @@ def constructor_arguments(value: Any) -> dict[str, Any] | None:
         return None
     names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     return {name: getattr(value, name) for name in names} if all(hasattr(value, name) for name in names) else None
-
-
-def fingerprint(code: CodeType) -> str:
-    """The same for the same function in any process of one Python version, wherever in its file it stands."""
-
-    def text(constant: Any) -> str:
-        if isinstance(constant, frozenset):
-            return repr(sorted(map(repr, constant)))
-        return fingerprint(constant) if isinstance(constant, CodeType) else repr(constant)
-
-    parts = code.co_qualname, code.co_code, code.co_names, code.co_varnames, list(map(text, code.co_consts))
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def bound_values(function: FunctionType) -> dict[str, Any] | None:

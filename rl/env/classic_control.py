@@ -11,7 +11,7 @@ from rl.data.tree import Tree
 from rl.env import classic_dynamics as dynamics
 from rl.env.classic_dynamics import ARRAYS, FLOATS, Transition
 from rl.env.patches import is_unpatched
-from rl.env.vector import EnvList, Infos, Step
+from rl.env.vector import EnvList, Infos, Step, threads_of
 
 logger = logging.getLogger(__name__)
 Dynamics = Callable[..., Transition]
@@ -57,7 +57,7 @@ class ClassicControl(EnvList):
     @envs.setter
     def envs(self, envs: list[Any]) -> None:
         self._hand_over()
-        self._envs = envs
+        self._envs, self._threads = envs, threads_of(envs)
 
     @property
     def is_batched(self) -> bool:

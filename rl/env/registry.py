@@ -9,6 +9,7 @@ import gymnasium as gym
 
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.errors import suggest
+from rl.runtime.ray_internals import tune_env_creator
 
 OPEN_SPIEL_PREFIX = "open_spiel:"
 _registered: dict[str, Callable[..., Any]] = {}
@@ -46,11 +47,8 @@ def resolve(env: Any) -> Any:
         )
     if env in _registered:
         return _registered[env]
-    if tune := sys.modules.get("ray.tune.registry"):
-        try:
-            return tune._global_registry.get(tune.ENV_CREATOR, env)
-        except (KeyError, ValueError):
-            pass
+    if "ray.tune.registry" in sys.modules and (creator := tune_env_creator(env)):
+        return creator
     if ":" in env:  # An OpenSpiel game, or Gymnasium's "module:Id".
         return env
     versions = [spec for spec in gym.registry.values() if env in (spec.id, spec.id.rpartition("-v")[0])]

@@ -25,7 +25,7 @@ class NoSnapshot(Exception):
 def take(env: Any) -> list[dict[str, Any]]:
     """The state of each wrapper, and of the env. It shares arrays with them."""
     states = []
-    for layer in _layers(env):
+    for layer in layers(env):
         names = _attributes(layer)
         own = layer.get_state() if names is None else {n: vars(layer)[n] for n in names if n in vars(layer)}
         generator = vars(layer).get("_np_random")
@@ -36,7 +36,7 @@ def take(env: Any) -> list[dict[str, Any]]:
 
 def put_back(env: Any, states: list[dict[str, Any]]) -> None:
     """`env` must have been reset once."""
-    for layer, state in zip(_layers(env), states, strict=True):
+    for layer, state in zip(layers(env), states, strict=True):
         names = _attributes(layer)
         if names is None:
             layer.set_state(state["own"])
@@ -48,8 +48,8 @@ def put_back(env: Any, states: list[dict[str, Any]]) -> None:
             layer._np_random.bit_generator.state = state["random"]
 
 
-def _layers(env: Any) -> list[Any]:
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
+def layers(env: Any) -> list[Any]:
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
 
 
 def _attributes(layer: Any) -> tuple[str, ...] | None:

@@ -1,6 +1,7 @@
 """Many copies of a single-agent env behind one interface, in which no step hides a reset."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -9,11 +10,27 @@ from gymnasium.vector import AutoresetMode
 
 from rl.data import tree
 from rl.data.tree import Tree
+from rl.env.snapshot import layers
 from rl.env.spaces import stacker
+from rl.runtime.threads import users_threads
 
 Infos = Sequence[dict[str, Any]]
 # Observations (the final ones where an episode ended), rewards, {env index: terminated} of the ended, infos.
 Step = tuple[Tree, np.ndarray, dict[int, bool], Infos]
+# These modules' envs and wrappers make no use of torch's or BLAS's threads, and call no function of the user's.
+_STOCK = (
+    *(f"gymnasium.envs.{name}." for name in ("box2d", "classic_control", "mujoco", "toy_text")),
+    *(f"gymnasium.wrappers.{name}" for name in ("atari_preprocessing", "common", "stateful_observation")),
+    "ale_py.",
+    "envpool.",
+    "rl.env.open_spiel",
+)
+
+
+def threads_of(envs: Sequence[Any]) -> AbstractContextManager[None]:
+    """The block in which to step these envs. Changing the thread counts costs microseconds, which stock envs save."""
+    is_stock = all(type(layer).__module__.startswith(_STOCK) for env in envs for layer in layers(env))
+    return nullcontext() if is_stock else users_threads()
 
 
 class Vector(Protocol):
@@ -38,7 +55,7 @@ class EnvList:
     can_pause = True
 
     def __init__(self, envs: Sequence[Any]) -> None:
-        self._envs = list(envs)
+        self._envs, self._threads = list(envs), threads_of(envs)
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._stack = stacker(self.observation_space)
@@ -50,7 +67,7 @@ class EnvList:
 
     @envs.setter
     def envs(self, envs: list[Any]) -> None:
-        self._envs = envs
+        self._envs, self._threads = envs, threads_of(envs)
 
     @property
     def unwrapped(self) -> "EnvList":
@@ -62,15 +79,17 @@ class EnvList:
     def step(self, actions: Tree, paused: set[int]) -> Step:
         obs, rewards, ended = self._obs, [0.0] * self.num_envs, {}
         infos: list[dict[str, Any]] = [{}] * self.num_envs
-        for i, action in enumerate(tree.unstack(actions)):
-            if i not in paused:
-                obs[i], rewards[i], terminated, truncated, infos[i] = self._envs[i].step(action)
-                if terminated or truncated:
-                    ended[i] = bool(terminated)
+        with self._threads:
+            for i, action in enumerate(tree.unstack(actions)):
+                if i not in paused:
+                    obs[i], rewards[i], terminated, truncated, infos[i] = self._envs[i].step(action)
+                    if terminated or truncated:
+                        ended[i] = bool(terminated)
         return self._stack(obs), np.array(rewards, np.float64).reshape(self.num_envs), ended, infos
 
     def restart(self, indices: list[int], seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
-        obs, infos = zip(*[check_reset(self._envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices])
+        with self._threads:
+            obs, infos = zip(*[check_reset(self._envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices])
         for i, first in zip(indices, obs):
             self._obs[i] = first
         return self._stack(obs), infos
@@ -86,7 +105,7 @@ class GymVector:
     can_pause = False
 
     def __init__(self, env: gym.vector.VectorEnv) -> None:
-        self.env = env
+        self.env, self._threads = env, threads_of([env])
         self.num_envs = env.num_envs
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         # SyncVectorEnv writes its mode into metadata that all copies of an env class share.
@@ -97,11 +116,13 @@ class GymVector:
         self._after_reset: tuple[Tree, Infos] = None, []
 
     def reset(self, seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
-        obs, infos = self.env.reset(seed=seeds[0] if seeds else None)
+        with self._threads:
+            obs, infos = self.env.reset(seed=seeds[0] if seeds else None)
         return _copy(obs), self._per_env(infos)
 
     def step(self, actions: Tree, paused: set[int]) -> Step:
-        obs, rewards, terminated, truncated, batched_infos = self.env.step(actions)
+        with self._threads:
+            obs, rewards, terminated, truncated, batched_infos = self.env.step(actions)
         obs, infos = _copy(obs), self._per_env(batched_infos)
         ended = {i: bool(terminated[i]) for i in np.logical_or(terminated, truncated).nonzero()[0].tolist()}
         if ended and self._mode is AutoresetMode.SAME_STEP:
@@ -115,7 +136,8 @@ class GymVector:
             return None
         obs, infos = self._after_reset
         if self._mode is AutoresetMode.DISABLED:
-            obs, batched = self.env.reset(options={"reset_mask": np.isin(np.arange(self.num_envs), indices)})
+            with self._threads:
+                obs, batched = self.env.reset(options={"reset_mask": np.isin(np.arange(self.num_envs), indices)})
             obs, infos = _copy(obs), self._per_env(batched)
         return tree.take(obs, indices), [infos[i] for i in indices]
 

@@ -1,5 +1,6 @@
 """Keeps the C library from returning a minibatch's memory to the system, only to ask for it again at the next."""
 
+import os
 from functools import cache
 
 import numpy as np
@@ -14,4 +15,5 @@ def keep_freed_memory() -> None:
     Any program that frees a large array does the same, and one that has set its own limits keeps them. Without it,
     page faults take up to a fifth of an update.
     """
-    np.empty(BLOCK_BYTES, np.uint8)
+    if os.environ.get("RL_KEEP_FREED_MEMORY") != "0":
+        np.empty(BLOCK_BYTES, np.uint8)

@@ -10,7 +10,7 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rl.runtime import ray_session
+from rl.runtime import imports, ray_session
 from rl.runtime.base import Future, Ref, Resources, WorkerDied, invoke
 
 FETCH_TIMEOUT_S = 120.0
@@ -39,10 +39,19 @@ class RayRef(RayFuture):
 class _Host:
     """The actor. Building is a call of its own, so that its errors keep their type."""
 
+    def __init__(self, folders: imports.FolderCarrier) -> None:
+        """Unpickling `folders` makes them known here, before any call brings the user's classes."""
+        # It stays if Ray cannot unpickle the argument of `build`, and so never calls it.
+        self.error: Exception | None = ValueError(
+            "A worker could not load your classes or functions, for the reason that Ray has logged. Their modules "
+            "must be importable on every node."
+        )
+
     def build(self, factory: Callable[[], Any]) -> None:
-        self.error: Exception | None = None
+        self.error = None
         try:
-            self.instance = factory()
+            with imports.inherited():
+                self.instance = factory()
         except Exception as error:
             self.error = error
 
@@ -103,7 +112,7 @@ class RayRuntime:
             strategy = PlacementGroupSchedulingStrategy(self._group, index)
             place = {"num_cpus": resources.cpus, "num_gpus": resources.gpus, "scheduling_strategy": strategy}
         # Ray would keep a record of the last 100,000 calls, for a dashboard.
-        actor = ray.remote(_Host).options(enable_task_events=False, **place).remote()
+        actor = ray.remote(_Host).options(enable_task_events=False, **place).remote(imports.FolderCarrier())
         actor.build.remote(factory)
         return RayWorker(actor, lambda: self._free[resources].append(index))
 

@@ -3,28 +3,36 @@
 import logging
 import math
 import os
+import random
+import signal
+import threading
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import ray
 
+from rl.runtime import imports, ray_internals
+from rl.runtime.overrides import environment
 from rl.runtime.threads import available_cores
 
 _users = 0
 _ours = False
+_sigterm_handlers: tuple[Any, Any] = None, None  # The user's, and the one that ray.init put in its place.
 
 
 def connect(cpus: float = 0) -> None:
     """Make sure Ray is there. An embedded Ray declares at least `cpus`. Pair with `disconnect`."""
-    global _users, _ours
+    global _users, _ours, _sigterm_handlers
     if not ray.is_initialized():
-        if os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
-            _start_embedded(cpus)
-        else:
-            ray.init(logging_level=logging.WARNING)
-        _ours = True
+        handler = signal.getsignal(signal.SIGTERM)
+        with _undoing_rays_changes():
+            if os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
+                _start_embedded(cpus)
+            else:
+                ray.init(logging_level=logging.WARNING)
+        _ours, _sigterm_handlers = True, (handler, signal.getsignal(signal.SIGTERM))
     _users += 1
 
 
@@ -34,11 +42,27 @@ def disconnect() -> None:
     _users -= 1
     if _users == 0 and _ours:
         _ours = False
-        ray.shutdown()
+        with _undoing_rays_changes():
+            ray.shutdown()
+        users, rays = _sigterm_handlers
+        is_replaced = users is not None and signal.getsignal(signal.SIGTERM) is rays
+        if is_replaced and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, users)
 
 
 def is_embedded() -> bool:
     return _ours and os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+@contextmanager
+def _undoing_rays_changes() -> Iterator[None]:
+    """As it starts and stops, Ray draws from `random`, and points `breakpoint()` to its own debugger."""
+    state = random.getstate()
+    try:
+        with environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")}):
+            yield
+    finally:
+        random.setstate(state)
 
 
 def _start_embedded(cpus: float) -> None:
@@ -49,28 +73,7 @@ def _start_embedded(cpus: float) -> None:
             "lower num_env_runners or num_learners, or set RAY_ADDRESS to a cluster.",
             stacklevel=2,
         )
-    # Ray's processes bind 127.0.0.1 when clustering is off. They read that from the environment;
-    # this process read it when it imported ray.
-    environment = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     # At Ray's usual low priority, any other busy program starves the workers until their deadlines pass.
-    environment["RAY_worker_niceness"] = os.environ.get("RAY_worker_niceness", "0")  # noqa: SIM112
-    with (
-        mock.patch.dict(os.environ, environment),
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False, create=True),
-        _without_api_server(),
-    ):
-        ray.init(
-            address="local",
-            num_cpus=max(cores, math.ceil(cpus)),
-            include_dashboard=False,
-            logging_level=logging.WARNING,
-            _node_ip_address="127.0.0.1",
-        )
-
-
-def _without_api_server() -> AbstractContextManager[Any]:
-    """With the dashboard off, that process only reports usage, and it probes cloud metadata addresses
-    even when reporting is off. Ray has no setting that leaves it out."""
-    from ray._private.node import Node
-
-    return mock.patch.object(Node, "start_api_server") if hasattr(Node, "start_api_server") else nullcontext()
+    niceness = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112
+    with environment(niceness), imports.inherited():
+        ray_internals.init_on_loopback(num_cpus=max(cores, math.ceil(cpus)), logging_level=logging.WARNING)

@@ -1,6 +1,7 @@
 """Thread counts chosen from the work, and put back afterwards."""
 
 import os
+import threading
 from functools import cache
 from typing import Any
 
@@ -22,21 +23,44 @@ class threads_for:
         self._wanted = max(1, int(multiply_adds / WORK_PER_THREAD))
 
     def __enter__(self) -> None:
-        self._before = []
+        self._outer = _limits.lowered
         for place, (get_count, set_count) in enumerate(_pools()):
             limit = 1 if place else self._wanted
             if (count := get_count() or 0) > limit:
-                self._before.append((set_count, count))
+                _limits.lowered += ((set_count, count, limit),)
                 set_count(limit)
 
     def __exit__(self, *error: object) -> None:
-        for set_count, count in self._before:
+        for set_count, count, _ in _limits.lowered[len(self._outer) :]:
             set_count(count)
+        _limits.lowered = self._outer
+
+
+class users_threads:
+    """Inside `threads_for`, go back to the user's thread counts while the user's env runs."""
+
+    def __enter__(self) -> None:
+        for set_count, count, _ in reversed(_limits.lowered):
+            set_count(count)
+
+    def __exit__(self, *error: object) -> None:
+        for set_count, _, limit in _limits.lowered:
+            set_count(limit)
+
+
+class _Limits(threading.local):
+    # For each count that has been lowered: the function that sets it, what it was, and what it is.
+    lowered: tuple[tuple[Any, int, int], ...] = ()
+
+
+_limits = _Limits()
 
 
 @cache
 def _pools() -> list[tuple[Any, Any]]:
     """The functions that get and set the thread count of torch, and then of each BLAS."""
+    if os.environ.get("RL_LIMIT_THREADS") == "0":
+        return []
     import torch
     from threadpoolctl import ThreadpoolController
 

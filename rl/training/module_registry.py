@@ -42,8 +42,7 @@ class ModuleRegistry:
     ) -> None:
         if not isinstance(module_id, str) or module_id in self.learners.blueprints:
             raise ValueError(f"add_module needs a string that is no module's id yet, but got {module_id!r}.")
-        if not all(group.is_multi_agent for group, _ in self._groups):
-            raise ValueError("add_module needs a multi-agent env. Wrap this one with rl.make_multi_agent.")
+        self.require_multi_agent()
         self._check([*self.learners.blueprints, module_id], mapping_fn, module_filter)
         self.learners.add_module(module_id, blueprint, Settings({**vars(self._settings), **overrides}), weights)
         self.added[module_id] = overrides
@@ -53,6 +52,13 @@ class ModuleRegistry:
             added={module_id: blueprint},
             weights=[self.learners.handles[module_id]],
         )
+
+    def require_multi_agent(self) -> None:
+        if not all(group.is_multi_agent for group, _ in self._groups):
+            raise ValueError(
+                "add_module needs a multi-agent env, and this run trains one module. If it has a Gymnasium env, "
+                "wrap that with rl.make_multi_agent."
+            )
 
     def remove(self, module_id: str, mapping_fn: MappingFn | None = None, module_filter: Any = KEEP) -> None:
         require_module("remove_module", module_id, self.learners.blueprints)

@@ -1,18 +1,15 @@
 """What an algorithm puts into a checkpoint, and how it takes one over."""
 
 import os
-import random
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
-
-import numpy as np
-import torch
 
 from rl.checkpoint import checkpoint
 from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
 from rl.core.rl_module.spec import Blueprint
 from rl.env.registry import imports_a_module, is_known_everywhere, resolve
+from rl.training import lineage
 from rl.training.league import Matchmaker
 from rl.training.module_registry import ModuleRegistry
 from rl.training.own_code import OwnCode
@@ -20,15 +17,17 @@ from rl.training.own_code import OwnCode
 Path = str | os.PathLike[str]
 
 
-def save(path: Path, config: Any, modules: ModuleRegistry, state: dict[str, Any]) -> str:
+def save(path: Path, config: Any, modules: ModuleRegistry, state: dict[str, Any], env_creator: Any = None) -> str:
+    """`env_creator` is what the name of the config's env means, if that is not registered here."""
     mapping_fn, module_filter = modules.mapping_fn, modules.learners.module_filter
     follows = mapping_fn is modules.configured_mapping_fn or isinstance(mapping_fn, Matchmaker)  # From the league.
-    is_registered = isinstance(config.env, str) and not is_known_everywhere(config.env)
+    if env_creator is None and isinstance(config.env, str) and not is_known_everywhere(config.env):
+        env_creator = resolve(config.env)
     objects = {
-        "algorithm": _family(config["algo_class"]),
+        "algorithm": lineage.names(config["algo_class"]),
         "config_class": type(config),
         "config": config.to_dict(),
-        "registered_env": resolve(config.env) if is_registered else None,
+        "registered_env": env_creator,
         "modules": {module_id: vars(blueprint) for module_id, blueprint in modules.learners.blueprints.items()},
         "added": {module_id: dict(overrides) for module_id, overrides in modules.added.items()},
         "removed": [key for key in modules.configured if key not in modules.learners.blueprints],
@@ -45,16 +44,22 @@ def open_algorithm(path: Path, trust: bool = False) -> Checkpoint:
     return saved
 
 
-def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None) -> Any:
-    """The config that was saved. A setting among `overrides` is not read, and so needs no trust."""
-    overrides = overrides or {}
+def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None, wanted: Any = None) -> Any:
+    """The config that was saved, for the algorithm class `wanted` or a subclass of it.
+
+    A setting among `overrides` is not read, and so needs no trust.
+    """
+    overrides = dict(overrides or {})
+    config_class = None
+    if wanted and "algo_class" not in overrides:
+        overrides["algo_class"], config_class = lineage.classes_to_build(saved, wanted)
     settings = {name: saved.object("config", name) for name in saved.keys("config") if name not in overrides}
+    if isinstance(settings.get("env"), str):
+        settings["env"] = _known_here(settings["env"]) or saved.object("registered_env") or settings["env"]
     for env in settings.get("env"), (settings.get("evaluation_config") or {}).get("env"):
         if imports_a_module(env) and not saved.trust:
             raise NeedsTrust(saved.folder, f"the module of its env {env:.200}")
-    if isinstance(settings.get("env"), str):
-        settings["env"] = _known_here(settings["env"]) or saved.object("registered_env") or settings["env"]
-    config: Any = saved.object("config_class")()
+    config: Any = (config_class or saved.object("config_class"))()
     vars(config).update(dict.fromkeys(settings.keys() - vars(config).keys()))  # A subclass may add attributes.
     return config.update_from_dict({**settings, **overrides})
 
@@ -63,11 +68,7 @@ def restore(
     saved: Checkpoint, config: Any, modules: ModuleRegistry, set_state: Callable[[dict[str, Any]], None]
 ) -> None:
     """Check the checkpoint against the algorithm; then take its added modules, mapping, filter and state."""
-    if saved.object("algorithm") != (family := _family(config["algo_class"])):
-        raise ValueError(
-            f"The checkpoint at {saved.folder} is {saved.object('algorithm')}'s, not {family}'s. "
-            "To take only a module's weights, use load_module."
-        )
+    lineage.require_related(saved, config["algo_class"])
     own_code = OwnCode(config.to_dict())
     state, module_ids, added = saved.state(), saved.keys("modules"), saved.object("added", own_code=own_code)
     expected = modules.configured.keys() - set(saved.object("removed"))
@@ -92,23 +93,6 @@ def restore(
     modules.remap(mapping_fn or modules.configured_mapping_fn)
     state["learner_group"].setdefault("module_filter", module_filter or modules.configured_filter)
     set_state(state)
-
-
-def global_generators(seed: int | None) -> dict[str, Any] | None:
-    """Users' code and dropout draw from these. Only a seeded run has taken them over."""
-    if seed is None:
-        return None
-    version, words, gaussian = random.getstate()
-    python = version, np.array(words), gaussian
-    return {"seed": seed, "python": python, "numpy": np.random.get_state(legacy=False), "torch": torch.get_rng_state()}
-
-
-def set_global_generators(seed: int | None, state: Mapping[str, Any] | None) -> None:
-    if state and state["seed"] == seed:
-        version, words, gaussian = state["python"]
-        random.setstate((version, tuple(words.tolist()), gaussian))
-        np.random.set_state(state["numpy"])
-        torch.set_rng_state(state["torch"].clone())
 
 
 def _known_here(env: str) -> str | None:
@@ -140,8 +124,3 @@ def _function(saved: Checkpoint, name: str, own_code: OwnCode) -> Any:
             stacklevel=4,
         )
         return None
-
-
-def _family(algo_class: type) -> str:
-    """The built-in algorithm that this is or extends."""
-    return next(base.__name__ for base in algo_class.__mro__ if base.__module__.startswith("rl.algorithms."))

@@ -1,7 +1,6 @@
 import errno
 import hashlib
 import json
-import pickle
 import resource
 import shutil
 import sys
@@ -20,7 +19,7 @@ from safetensors.torch import load_file
 from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
-from rl.checkpoint import checkpoint, durable
+from rl.checkpoint import checkpoint, durable, moved
 from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
 from rl.run.checkpoint_series import CheckpointSeries
 from tests.core.rl_module.test_modules import Noisy
@@ -51,7 +50,7 @@ def saved(tmp_path_factory):
 
 @pytest.fixture
 def no_pickles(monkeypatch):
-    monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("A pickle was loaded."))
+    monkeypatch.setattr(moved, "unpickle", lambda data: pytest.fail("A pickle was loaded."))
 
 
 def part(folder, role):
@@ -97,7 +96,7 @@ def test_the_users_code_is_read_only_with_trust_and_the_error_names_it(build, tm
     build(config).save(tmp_path / "own")
     build(small(Counter, lr_schedulers=lambda optimizer: ExponentialLR(optimizer, 0.5))).save(tmp_path / "built-in")
     assert isinstance(rl.load_policy(tmp_path / "own", trust=True).module, Noisy)
-    monkeypatch.setattr(pickle, "loads", lambda data: pytest.fail("A pickle was loaded."))
+    monkeypatch.setattr(moved, "unpickle", lambda data: pytest.fail("A pickle was loaded."))
     with pytest.raises(NeedsTrust, match="test_modules:Noisy.*trust=True or --trust"):
         rl.load_policy(tmp_path / "own")
     with pytest.raises(NeedsTrust, match=r"helpers:Counter for config\.env"):
@@ -128,6 +127,16 @@ def test_no_other_name_in_a_checkpoint_is_imported_or_called(saved, tmp_path, en
     with pytest.raises(ValueError, match="trust=True|neither a class of ours|no connector"):
         rl.Algorithm.from_checkpoint(tmp_path)
     assert "this" not in sys.modules and "rl.__main__" not in sys.modules
+
+
+def test_a_registered_env_that_names_a_module_needs_trust(saved, tmp_path):
+    shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
+    document = json.loads(part(saved, "state").read_text())
+    document["objects"]["config"]["env"], document["objects"]["registered_env"] = "Unknown-v0", "this:Env-v0"
+    rewrite(tmp_path, document)
+    with pytest.raises(NeedsTrust, match="the module of its env this:Env-v0"):
+        rl.Algorithm.from_checkpoint(tmp_path)
+    assert "this" not in sys.modules
 
 
 class Subclass(rl.DefaultRLModule):

@@ -5,12 +5,12 @@ import pytest
 from tests.processes import run_fresh
 
 SCRIPT = """
-import resource, sys
+import os, resource, sys
 import numpy as np
 from rl.runtime.heap import keep_freed_memory
 
-if sys.argv[1] == "keep":
-    keep_freed_memory()
+os.environ["RL_KEEP_FREED_MEMORY"] = sys.argv[1]
+keep_freed_memory()
 for step in range(22):
     if step == 2:
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -21,6 +21,6 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc's allocator.")
-def test_a_minibatch_reuses_the_pages_of_the_last():
-    plain, kept = (int(run_fresh("-c", SCRIPT, mode)) for mode in ("plain", "keep"))
+def test_a_minibatch_reuses_the_pages_of_the_last_unless_that_is_turned_off():
+    plain, kept = (int(run_fresh("-c", SCRIPT, mode)) for mode in ("0", ""))
     assert kept < plain / 20

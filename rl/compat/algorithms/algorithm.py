@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rl import algorithms as core
+from rl.checkpoint import classes
 from rl.compat.algorithms import core_config, groups
 from rl.compat.algorithms.config import AlgorithmConfig
 from rl.compat.algorithms.runner import EnvRunner
@@ -235,7 +236,11 @@ class Algorithm(core.Algorithm):
     @classmethod
     def from_checkpoint(cls, path: Any, *, trust: bool = True, **overrides: Any) -> Any:
         """It trusts the checkpoint, as RLlib does."""
-        return super().from_checkpoint(locate(path)[0], trust=trust, **overrides)
+        folder = locate(path)[0]
+        if classes.is_built_in(cls):  # rl.compat.PPO also opens the checkpoints of rl.PPO, as that class.
+            own = next(base for base in cls.__mro__ if not base.__module__.startswith("rl.compat."))
+            return own.from_checkpoint(folder, trust=trust, **overrides)  # type: ignore[attr-defined]
+        return super().from_checkpoint(folder, trust=trust, **overrides)
 
     def cleanup(self) -> None:
         self.stop()

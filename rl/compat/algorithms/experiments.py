@@ -11,6 +11,7 @@ from rl.compat.refusals import POLICY, refuse
 from rl.compat.spellings import no_effect
 from rl.metrics import flatten
 from rl.run.results import RETURN
+from rl.runtime.overrides import environment
 
 ITERATION, STEPS = "training_iteration", "num_env_steps_sampled_lifetime"
 # Each sets the config's setting of the same name, if it is given.
@@ -168,7 +169,6 @@ def _train_with_tune(
     reporter = tune.CLIReporter(
         metric_columns=columns, max_report_frequency=30 if args.as_test else args.tune_max_report_freq
     )
-    os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # Or Tune ignores the reporter.
     run = tune.RunConfig(
         stop=stop,
         verbose=1 if args.as_test else args.verbose,
@@ -183,6 +183,7 @@ def _train_with_tune(
         num_samples=args.num_samples, max_concurrent_trials=args.max_concurrent_trials, scheduler=scheduler
     )
     with ExitStack() as stack:
+        stack.enter_context(environment({"RAY_AIR_NEW_OUTPUT": "0"}))  # Or Tune ignores the reporter.
         sized = config.copy().update_from_dict(
             {"num_cpus_per_learner": 1} if config.num_cpus_per_learner == "auto" else {}
         )

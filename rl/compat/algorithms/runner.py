@@ -96,6 +96,10 @@ SingleAgentEnvRunner = MultiAgentEnvRunner = EnvRunner
 def _as_vector_env(envs: list[Any]) -> gym.vector.SyncVectorEnv:
     """Never stepped: it only offers Gymnasium's `call`, `set_attr` and the like."""
     makers: list[Any] = [lambda env=env: env for env in envs]
+    shared, before = envs[0].metadata, dict(envs[0].metadata)
     view = gym.vector.SyncVectorEnv(makers, observation_mode="different")
+    view.metadata = dict(shared)
+    shared.clear()  # It has written its autoreset mode into metadata that all copies of the env's class share.
+    shared.update(before)
     view.closed = True  # Or it would close the envs a second time.
     return view

@@ -8,6 +8,7 @@ from rl.compat.names import ALGORITHM_NAMES
 from rl.compat.refusals import Refused, refuse_stand_in
 from rl.env.registry import registered_envs
 from rl.errors import suggest
+from rl.runtime import imports, ray_internals
 
 
 def get_algorithm_class(algo: Any) -> Any:
@@ -39,7 +40,7 @@ def get_trainable_cls(trainable_name: str) -> Any:
         return as_trainable(trainable_name)
     from ray.tune import registry
 
-    if not registry._has_trainable(trainable_name):  # Tune would go on to import RLlib.
+    if not ray_internals.tune_has_trainable(trainable_name):
         return as_trainable(get_algorithm_class(trainable_name))
     return registry.get_trainable_cls(trainable_name)
 
@@ -48,4 +49,5 @@ def get_trainable_cls(trainable_name: str) -> Any:
 def _adapter(algorithm: type) -> type:
     from rl.compat.algorithms.trial import Trial
 
-    return type(algorithm.__name__, (Trial,), {"algorithm_class": algorithm, "__module__": Trial.__module__})
+    attributes = {"_folders": imports.FolderCarrier(), "algorithm_class": algorithm, "__module__": Trial.__module__}
+    return type(algorithm.__name__, (Trial,), attributes)

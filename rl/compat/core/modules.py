@@ -4,19 +4,22 @@ import copy
 import inspect
 from abc import ABCMeta
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
 from rl.checkpoint.checkpoint import Checkpoint
+from rl.checkpoint.classes import is_built_in
+from rl.checkpoint.names import full_name
 from rl.compat.core.distributions import WithRLlibMethods
 from rl.compat.core.model_config import as_options
 from rl.compat.paths import locate
 from rl.compat.refusals import ATTRIBUTES, POLICY, SHARING, missing_attribute, refuse
 from rl.core import rl_module as core
 from rl.data import columns
-from rl.policy import load_policy, module_weights
+from rl.policy import Policy, load_policy, module_weights
 
 
 class Columns(columns.Columns):
@@ -92,7 +95,10 @@ class RLModule(core.RLModule, metaclass=_PassingRLlibsKeywords):
         folder, inside = locate(path)
         if inside == ():
             return MultiRLModule.from_checkpoint(folder)
-        return load_policy(folder, inside[0] if inside else None, trust=True).module
+        saved = load_policy(folder, inside[0] if inside else None, trust=True).module
+        if is_built_in(cls) or isinstance(saved, cls) or full_name(cls) in map(full_name, type(saved).__mro__[1:]):
+            return saved
+        return Policy(replace(saved.blueprint, module_class=cls), saved.get_state()).module
 
     def __getattr__(self, name: str) -> Any:
         if name in ATTRIBUTES and name not in self._modules:

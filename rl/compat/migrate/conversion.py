@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -70,8 +69,7 @@ def convert(old: str | os.PathLike[str], new: str | os.PathLike[str], say: Say =
         algo.learner_group.foreach_learner(partial(_fill, saved, config, agents, say))
         for module_id in saved.module_ids:
             rllib_weights.require_same_outputs(module_id, algo.get_module(module_id), saved.rllib_module(module_id))
-        with mock.patch.dict(registry._registered, _unknown_env(config.env, say)):  # A checkpoint keeps the creator.
-            return saving.save(target, config, algo._modules, _state(saved, algo))
+        return saving.save(target, config, algo._modules, _state(saved, algo), _stand_in_creator(config.env, say))
 
 
 def _config(saved: RLlibCheckpoint, say: Say) -> Any:
@@ -121,13 +119,14 @@ def _extends_rllib(value: Any) -> bool:
     return any(getattr(home, base.__name__, None) is base for base, home in homes.items())
 
 
-def _unknown_env(env: Any, say: Say) -> dict[str, Any]:
+def _stand_in_creator(env: Any, say: Say) -> Any:
+    """A checkpoint keeps a registered env's creator, and this process may not have it."""
     try:
         registry.resolve(env if isinstance(env, str) else _Env)
     except ValueError:
         say(f"Call register_env({env!r}, ...) before you load it into an algorithm.")
-        return {env: partial(_unregistered, env)}
-    return {}
+        return partial(_unregistered, env)
+    return None
 
 
 def _unregistered(name: str, env_config: Any) -> None:
