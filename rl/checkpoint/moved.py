@@ -18,7 +18,7 @@ MODULES = {
     "rl.algorithms.llm.algorithm": "rl.algorithms.common.llm.algorithm",
     "rl.algorithms.llm.config": "rl.algorithms.common.llm.config",
     "rl.algorithms.llm.learner": "rl.algorithms.common.llm.learner",
-    "rl.algorithms.llm.report": "rl.run.llm_report",
+    "rl.algorithms.llm.report": "rl.run.llm_run",
     "rl.algorithms.llm.step_folders": "rl.run.step_folders",
     "rl.algorithms.module_control": "rl.algorithms.algorithm",
     "rl.algorithms.modules": "rl.training.blueprints",
@@ -31,6 +31,7 @@ MODULES = {
     "rl.algorithms.settings": "rl.config.sections",
     "rl.algorithms.stopping": "rl.run.limits",
     "rl.algorithms.validation": "rl.training.validation",
+    "rl.cli.progress": "rl.run.console",
     "rl.cli.run_folder": "rl.run.folder",
     "rl.compat.algorithm": "rl.compat.algorithms.algorithm",
     "rl.compat.algorithms": "rl.compat.algorithms.built_in",
@@ -87,8 +88,8 @@ MODULES = {
     "rl.llm.log_probs": "rl.llm.model.log_probs",
     "rl.llm.micro_batches": "rl.llm.rollout.micro_batches",
     "rl.llm.module": "rl.llm.model.module",
-    "rl.llm.player": "rl.llm.rollout.player",
-    "rl.llm.pools": "rl.llm.generation.pools",
+    "rl.llm.player": "rl.llm.rollout.group_sampler",
+    "rl.llm.pools": "rl.llm.generation.router",
     "rl.llm.pretrained": "rl.llm.model.pretrained",
     "rl.llm.rollout": "rl.llm.rollout.rollout",
     "rl.llm.rows": "rl.llm.tasks.rows",
@@ -104,10 +105,14 @@ MODULES = {
     "rl.llm.tiny": "rl.llm.model.tiny",
     "rl.llm.tools": "rl.llm.tasks.tools",
     "rl.llm.user_code": "rl.llm.tasks.user_code",
+    "rl.services.ranks": "rl.runtime.process_group",
+    "rl.services.signals": "rl.run.signals",
 }
 NAMES = {
     "rl.algorithms.checkpointing:Checkpointing": "rl.algorithms.algorithm:Algorithm",
     "rl.algorithms.evaluation:Evaluation": "rl.algorithms.algorithm:Algorithm",
+    "rl.algorithms.llm.report:rewards_text": "rl.run.console:rewards_text",
+    "rl.algorithms.llm.report:step_line": "rl.run.console:step_line",
     "rl.algorithms.module_control:ModuleControl": "rl.algorithms.algorithm:Algorithm",
     "rl.compat.specs:DefaultModelConfig": "rl.compat.core.model_config:DefaultModelConfig",
     "rl.compat.specs:as_options": "rl.compat.core.model_config:as_options",
@@ -117,6 +122,8 @@ NAMES = {
     "rl.env.multi_agent_env:make_multi_agent": "rl.env.copies:make_multi_agent",
     "rl.env_runners.runner_setup:RunnerSetup": "rl.env_runners.env_runner:EnvRunner",
     "rl.env_runners.runner_team:RunnerTeam": "rl.env_runners.env_runner_group:EnvRunnerGroup",
+    "rl.llm.player:Player": "rl.llm.rollout.group_sampler:GroupSampler",
+    "rl.llm.pools:Pools": "rl.llm.generation.router:GeneratorRouter",
 }
 
 

@@ -88,7 +88,7 @@ class LearnerGroup(_Group, learner.LearnerGroup):
 
     @property
     def is_local(self) -> bool:
-        return not self._config.num_learners
+        return not self.algorithm.config.num_learners
 
     @property
     def _learner(self) -> Any:
