@@ -13,10 +13,12 @@ from torch import Tensor
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.callbacks import Hooks
 from rl.checkpoint.checkpoint import Checkpoint
+from rl.core.learner import LearnerGroup
 from rl.core.rl_module import RLModule, RLModuleSpec
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env.episode import MappingFn
 from rl.env_runners.env_runner import EnvRunner
+from rl.env_runners.env_runner_group import EnvRunnerGroup
 from rl.env_runners.source import ExperienceSource
 from rl.errors import require_module
 from rl.metrics import MetricsLogger, flatten, nest
@@ -60,6 +62,8 @@ class Algorithm:
     """Subclass it and define `training_step`. Use it in a `with` block, or call `stop()`."""
 
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
+    _runner_group_class: ClassVar[type[EnvRunnerGroup]] = EnvRunnerGroup
+    _learner_group_class: ClassVar[type[LearnerGroup]] = LearnerGroup
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -93,7 +97,7 @@ class Algorithm:
     def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
         """Where experience comes from. Replace it with any `ExperienceSource`, such as a reader of files."""
         config = assembly.evaluation_config(self.config) if in_evaluation else self.config
-        return assembly.make_runner_group(config, runtime, in_evaluation)
+        return assembly.make_runner_group(config, runtime, in_evaluation, self._runner_group_class)
 
     def training_step(self) -> None:
         """One round of sampling and learning."""
@@ -305,7 +309,7 @@ class Algorithm:
         self._exits.callback(runners.stop)
         self.env_description = env = runners.describe(assembly.needs_env_state(config, specs))
         mapping_fn, blueprints = assembly.plan_modules(config, specs, env)
-        self.learner_group = assembly.make_learner_group(config, self._runtime, blueprints)
+        self.learner_group = assembly.make_learner_group(config, self._runtime, blueprints, self._learner_group_class)
         self._exits.callback(self.learner_group.stop)
         self.learner_group.clock = lambda: runners.env_steps_lifetime
         self._modules = ModuleRegistry(self.learner_group, assembly.learner_settings(config), mapping_fn)

@@ -15,7 +15,7 @@ from rl.env.episode import EpisodeSummary, MappingFn, MultiAgentEpisode
 from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
 from rl.env.spaces import stacker
-from rl.env.vector import check_reset
+from rl.env.vector import check_reset, threads_of
 from rl.env_runners.collector import Collector, EpisodeHook, sampler_of
 from rl.env_runners.module_sampler import ModuleSampler
 from rl.errors import BadEnvData
@@ -72,6 +72,7 @@ class MultiAgentCollector(Collector):
     ) -> None:
         super().__init__(rng, hook, record_infos)
         self._sub_envs = [SubEnv(index, env) for index, env in enumerate(envs)]
+        self._threads = threads_of(envs)
         self._ready: dict[ModuleSampler, Any] = {}  # The agents that act next, with their streams, inputs and memory.
         self.reseed(seeds)
         self.first_infos = list(self.first_resets[0][1].values())
@@ -109,7 +110,8 @@ class MultiAgentCollector(Collector):
                 for row, agent in enumerate(agents):
                     agent.memory = tree.take(memory, slice(row, row + 1))
         steps = self.playing
-        self._playing = [sub_env for sub_env in self._playing if self._step_env(sub_env)]
+        with self._threads:
+            self._playing = [sub_env for sub_env in self._playing if self._step_env(sub_env)]
         self.playing = len(self._playing)
         self._observe_due()
         return steps

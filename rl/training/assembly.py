@@ -44,8 +44,10 @@ def evaluation_config(config: Any) -> Any:
     return config.copy().update_from_dict(own | (config.evaluation_config or {}))
 
 
-def make_runner_group(config: Any, remote: Runtime, in_evaluation: bool = False) -> EnvRunnerGroup:
-    return EnvRunnerGroup(
+def make_runner_group(
+    config: Any, remote: Runtime, in_evaluation: bool = False, group_class: type[EnvRunnerGroup] = EnvRunnerGroup
+) -> EnvRunnerGroup:
+    return group_class(
         remote if config.num_env_runners else LocalRuntime(),
         _runner_config(config, in_evaluation),
         pool_config(config, in_evaluation),
@@ -86,10 +88,12 @@ def plan_modules(
     return mapping_fn, {key: blueprint_for(config, key, spec, env, mapping_fn) for key, spec in specs.items()}
 
 
-def make_learner_group(config: Any, remote: Runtime, blueprints: Mapping[str, Blueprint]) -> LearnerGroup:
+def make_learner_group(
+    config: Any, remote: Runtime, blueprints: Mapping[str, Blueprint], group_class: type[LearnerGroup] = LearnerGroup
+) -> LearnerGroup:
     learner_class = config.learner_class or config.default_learner_class
     assert learner_class is not None
-    return LearnerGroup(
+    return group_class(
         remote if config.num_learners else LocalRuntime(),
         _learner_resources(config),
         learner_class,

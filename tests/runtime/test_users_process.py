@@ -218,8 +218,9 @@ def two_threads():
     [
         Watching,
         lambda: gym.vector.VectorWrapper(gym.vector.SyncVectorEnv([Watching])),
+        rl.make_multi_agent(Watching),
     ],
-    ids=["single", "vector"],
+    ids=["single", "vector", "multi-agent"],
 )
 def test_the_users_env_runs_with_the_users_threads(build, two_threads, env):
     Watching.seen.clear()

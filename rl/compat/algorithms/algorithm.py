@@ -20,7 +20,6 @@ from rl.compat.paths import Saved, locate
 from rl.compat.refusals import missing_attribute, refuse
 from rl.compat.spellings import no_effect, translated
 from rl.data.columns import DEFAULT_MODULE_ID
-from rl.env_runners.env_runner_group import EnvRunnerGroup
 from rl.errors import refuse_unknown_hooks
 from rl.policy import Policy
 from rl.runtime import Runtime
@@ -46,6 +45,7 @@ class Algorithm(core.Algorithm):
     metrics: MetricsLogger
     learner_group: Any
     default_config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
+    _runner_group_class, _learner_group_class = groups.EnvRunnerGroup, groups.LearnerGroup
 
     def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:
         refuse_unknown_hooks(type(self), Algorithm, _HOOKS.__contains__)
@@ -105,8 +105,8 @@ class Algorithm(core.Algorithm):
     def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
         with self._reading_core_config():
             group = super().make_env_runner_group(runtime, in_evaluation)
-        if type(group) is EnvRunnerGroup:  # BC and MARWIL read files.
-            groups.EnvRunnerGroup.adopt(group, self)
+        if isinstance(group, groups.EnvRunnerGroup):  # BC and MARWIL read files.
+            group.algorithm = self
             self._learn_connectors(group)
         return group
 
@@ -251,7 +251,7 @@ class Algorithm(core.Algorithm):
     def _assemble(self, config: Any) -> None:
         self._core, self.metrics = config, MetricsLogger()
         super()._assemble(config)
-        groups.LearnerGroup.adopt(self.learner_group, self)
+        self.learner_group.algorithm = self
         self.config = self._given
         for module_id, spec in config.rl_module_spec.rl_module_specs.items():
             self._load_from_spec(module_id, spec)
