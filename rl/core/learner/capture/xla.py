@@ -22,8 +22,6 @@ from rl.core.learner.capture.xla_ops import numpy_type
 
 MOST_STEPS, MOST_BYTES = 128, 2**22  # Of the minibatches of one call.
 KEPT_EXECUTABLES = 64
-# Reusing buffers keeps a step in the processor's cache, and leaves few operators ready for other threads to take.
-_OPTIONS: Any = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
 _THREADS = "PJRT_NPROC"
 
 _executables: dict[tuple[str, int], Any] = {}
@@ -152,12 +150,18 @@ def _compiled(graph: Graph, loop: _Loop, arguments: Sequence[np.ndarray]) -> Any
         with _own_settings(device):
             shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding) for array in arguments]
             try:
-                _executables[key] = jax.jit(loop, keep_unused=True).lower(*shapes).compile(_OPTIONS)
+                _executables[key] = jax.jit(loop, keep_unused=True).lower(*shapes).compile(_options(threads))
             except (NotImplementedError, TypeError, ValueError) as error:
                 raise CannotCapture(f"XLA cannot compile it ({error})") from error
         if len(_executables) > KEPT_EXECUTABLES:
             del _executables[next(iter(_executables))]
     return _executables[key]
+
+
+def _options(threads: int) -> dict[str, Any]:
+    """On one thread, reusing buffers keeps a step in the processor's cache. Several need operators that can overlap."""
+    aim = "MEMORY" if threads == 1 else "CONCURRENCY"
+    return {"xla_cpu_scheduler_type": f"CPU_SCHEDULER_TYPE_{aim}_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
 
 
 @contextmanager
