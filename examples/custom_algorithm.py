@@ -3,7 +3,9 @@
 import argparse
 
 import rl
-from rl.algorithms.setting import number, training
+from rl.config import Setting, section, setter
+from rl.config.sections import Training
+from rl.config.types import NonNegativeFloat
 from rl.ops.returns import backward_recurrence
 
 
@@ -18,10 +20,15 @@ class ReinforceLearner(rl.Learner):
         return -(policy.logp(batch["actions"]) * batch["returns"] + config.bonus * policy.entropy()).mean()
 
 
+@section("training")
+class ReinforceTraining(Training):
+    bonus: Setting[NonNegativeFloat] = Setting(0.01, "The weight of the entropy.")
+
+
 class ReinforceConfig(rl.AlgorithmConfig):
     default_learner_class = ReinforceLearner
     batch_mode = "complete_episodes"  # Without a critic, only a whole episode has a return.
-    bonus = training(0.01, number(), "The weight of the entropy.")
+    training = setter(ReinforceTraining)
 
 
 class Reinforce(rl.Algorithm):
@@ -36,7 +43,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--as-test", action="store_true", help="fail unless it reaches 150 within 50 iterations")
 args = parser.parse_args()
 
-config = rl.AlgorithmConfig(Reinforce).environment("CartPole-v1").training(lr=0.01, bonus=0.005).debugging(seed=0)
+config = ReinforceConfig(Reinforce).environment("CartPole-v1").training(lr=0.01, bonus=0.005).debugging(seed=0)
 with config.build() as algo:
     for _ in range(50):
         result = algo.train()

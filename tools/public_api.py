@@ -16,6 +16,8 @@ from rl.algorithms.registry import ALGORITHMS
 from rl.cli.main import make_parser
 from rl.compat import names as compat
 from rl.compat.refusals import REFUSED
+from rl.config.checkpoints import Checkpoints
+from rl.config.setters import section_of, settings_of
 from rl.llm.remote.settings import ServerSettings
 from rl.llm.server.inference import Inference
 from rl.llm.server.task_routes import TaskRoutes
@@ -28,6 +30,9 @@ MODULES = [
     *(f"rl.algorithms.{algo.lower()}" for algo in ALGORITHMS),
     "rl.algorithms.setting",
     "rl.arena",
+    "rl.config",
+    "rl.config.sections",
+    "rl.config.types",
     "rl.connectors",
     "rl.core.learner",
     "rl.core.rl_module",
@@ -70,6 +75,7 @@ PLUMBING = {
     "RLModule": "acts_like numpy_forward",
     "RLModuleSpec": "options",
     "Rollout": "add_turn",
+    "Setting": "accepts requirement with_default",
     "SingleAgentEpisode": "from_state observe",
     "WeightsHandle": "__init__",
 }
@@ -159,6 +165,8 @@ def _python():
 def _class(name: str, cls: type):
     """What it has alike with its public bases is listed under those."""
     public = [base for base in cls.__mro__[1:] if base in homes()]
+    if issubclass(cls, rl.AlgorithmConfig):  # It extends its sections only to give its attributes types.
+        public = [base for base in public if issubclass(base, rl.AlgorithmConfig)]
     bases = [base for base in public if not any(other is not base and issubclass(other, base) for other in public)]
     yield f"class {name}" + f"({', '.join(homes()[base] for base in bases)})" * bool(bases)
     inherited = {_member(*item) for base in bases for item in members(base).items()}
@@ -173,7 +181,7 @@ def _member(name: str, value: object) -> str:
     parameters = [
         p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else _Text(_literal(p.default)))
         for p in inspect.signature(value).parameters.values()
-        if p.name not in ("self", "cls")
+        if p.name not in ("self", "cls") and not (section_of(value) and p.kind is p.KEYWORD_ONLY)  # See [settings].
     ]
     return f"{name}{inspect.Signature(parameters)}" + " async" * inspect.iscoroutinefunction(value)
 
@@ -184,6 +192,7 @@ def _settings():
         for name, declared in rl.AlgorithmConfig(algo).declared_settings().items():
             owners[f"{declared.section}.{name}"].append(algo)
     owners |= {f"{section}.{name}": ["services"] for section, own in SECTIONS.items() for name in own.model_fields}
+    owners |= {f"checkpoints.{name}": ["files"] for name in settings_of(Checkpoints)}
     yield "\n[settings]"
     yield from (f"{name}: {' '.join(algos)}" for name, algos in sorted(owners.items()))
 

@@ -5,22 +5,30 @@ from pathlib import Path
 
 import rl
 from rl.algorithms.registry import ALGORITHMS
+from rl.config.checkpoints import Checkpoints
+from rl.config.config import Config
+from rl.config.setters import settings_of
+from rl.config.wording import describe
 from rl.services.job import SECTIONS
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
 LLMS = ("GRPO", "SFT")
 HEAD = """# Settings
 
-Each section is a method of `AlgorithmConfig`, and each setting is a keyword of it and an attribute of the config.
-Names are checked at once, and values at `build()`. A † marks what `algorithm_config_overrides_per_module` may set.
-A default without an algorithm's name is that of all in its part of this page. [Language models](#language-models)
-have the second part.
+Each section is a method of `AlgorithmConfig`, and each setting is a typed keyword of it and an attribute of the config.
+Editors complete the keywords, a type checker refuses a wrong name or type, and `help(config.training)` explains them.
+At run time, names are checked at once and values at `build()`. No value is converted, and NumPy's numbers count as Python's.
+
+A † marks what `algorithm_config_overrides_per_module` may set. A default without an algorithm's name is that of all in
+its part of this page. [Language models](#language-models) have the second part.
+[Algorithms](algorithms.md#settings-of-your-own) shows how to add settings.
 """
 
 
 def render() -> str:
     others = [algo for algo in ALGORITHMS if algo not in LLMS]
-    return f"{HEAD}\n## Control and games\n{_part(others)}\n## Language models\n{_part(LLMS)}{_services()}"
+    control = f"## Control and games\n{_part(others)}{_checkpoints()}"
+    return f"{HEAD}\n{control}\n## Language models\n{_part(LLMS)}{_services()}"
 
 
 def _part(algos) -> str:
@@ -28,15 +36,22 @@ def _part(algos) -> str:
     for algo in algos:
         for name, declared in rl.AlgorithmConfig(algo).declared_settings().items():
             title = f"`{name}`{' †' * (declared.per_module and algo not in LLMS)}"
-            rows[declared.section][title, declared.doc][f"`{declared.default!r}`"].append(algo)
+            rows[declared.section][title, declared.doc, _takes(declared)][f"`{declared.default!r}`"].append(algo)
     text = ""
     for section in sorted(rows, key=_place):
-        text += _heading(section)
-        for (title, doc), defaults in rows[section].items():
+        text += _heading(section, "Takes")
+        for (title, doc, takes), defaults in rows[section].items():
             shown = [
                 value if len(own) == len(algos) else f"{', '.join(own)} {value}" for value, own in defaults.items()
             ]
-            text += f"| {title} | {'; '.join(shown)} | {doc} |\n"
+            text += f"| {title} | {'; '.join(shown)} | {doc} | {takes} |\n"
+    return text
+
+
+def _checkpoints() -> str:
+    text = _heading("checkpoints", "Takes", note="Only a [config file](config-files.md) has this section.\n\n")
+    for name, declared in settings_of(Checkpoints).items():
+        text += f"| `{name}` | `{declared.default!r}` | {declared.doc} | {_takes(declared)} |\n"
     return text
 
 
@@ -48,13 +63,19 @@ def _services() -> str:
     return text
 
 
-def _heading(section: str) -> str:
-    return f"\n### `{section}`\n\n| Setting | Default | Meaning |\n|---|---|---|\n"
+def _takes(declared) -> str:
+    """The meaning of a setting that is checked later says what it takes."""
+    return "see the meaning" if declared.checked_later else describe(declared.annotation)
+
+
+def _heading(section: str, *more: str, note: str = "") -> str:
+    columns = ["Setting", "Default", "Meaning", *more]
+    return f"\n### `{section}`\n\n{note}| {' | '.join(columns)} |\n{'|---' * len(columns)}|\n"
 
 
 def _place(section: str) -> int:
     """The order of the config's methods, and then those that only some algorithms have."""
-    methods = list(vars(rl.AlgorithmConfig))
+    methods = list(vars(Config))
     return methods.index(section) if section in methods else len(methods)
 
 

@@ -17,6 +17,8 @@ from rl.algorithms.registry import ALGORITHMS, algorithm_class
 from rl.callbacks import HOOKS
 from rl.checkpoint import names
 from rl.checkpoint.encoding import space_arguments
+from rl.config.checkpoints import Checkpoints
+from rl.config.setters import settings_of
 from rl.config.setting import Setting
 from rl.connectors import Connector
 from rl.errors import suggest
@@ -71,6 +73,20 @@ def to_document(config: AlgorithmConfig) -> dict[str, Any]:
     return document
 
 
+def checked_checkpoints(values: Any) -> dict[str, Any]:
+    """The settings that a file's `checkpoints` section gives."""
+    declared = settings_of(Checkpoints)
+    if not isinstance(values, dict | None):
+        raise ValueError(f"checkpoints is {values!r:.80}, but must hold settings by name: {', '.join(declared)}.")
+    given = {name: other_reading(value) for name, value in (values or {}).items()}
+    for name, value in given.items():
+        if name not in declared:
+            raise ValueError(f"checkpoints has no setting {name!r}.{suggest(name, declared, 'Settings')}")
+        if not declared[name].accepts(value):
+            raise ValueError(f"checkpoints.{name} is {value!r:.80}, but {declared[name].requirement(value)}")
+    return given
+
+
 def _absolute(paths: Any) -> Any:
     if isinstance(paths, list):
         return list(map(_absolute, paths))
@@ -112,7 +128,7 @@ def _value(name: Any, value: Any, declared: Mapping[str, Setting], levels: int =
             return value if value.startswith("open_spiel:") else _find(value)
         except ValueError:
             return value
-    if name not in declared or declared[name].kind.accepts(value):
+    if name not in declared or declared[name].accepts(value):
         return value
     return _code(other_reading(value), by_text=True, schedulers=name == "lr_schedulers")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl.compat import refusals
+from rl.config.setting import is_search_space
 
 CONFIG_METHODS = [
     "environment",
@@ -195,10 +196,6 @@ def translated(old: str, new: str) -> None:
 
 def no_effect(name: str, reason: str) -> None:
     say_once(f"{name} has no effect here: {reason}.")
-
-
-def is_search_space(value: Any) -> bool:
-    return type(value).__module__.startswith("ray.tune") or (isinstance(value, dict) and "grid_search" in value)
 
 
 def refusal_of(name: str, value: Any) -> str | None:

@@ -1,110 +1,132 @@
-"""Declaring a config's settings: section, default, meaning, and what a value must be."""
+"""One setting: its type, its default and its meaning, and the check of a value against that type."""
 
-import itertools
-import math
-import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterable, Mapping
+from functools import cache
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
+from rl.config.wording import choices_of, describe
 from rl.errors import suggest
 
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
-@dataclass(frozen=True)
-class Kind:
-    """The values that a setting takes, and how to say so."""
-
-    wanted: str
-    accepts: Callable[[Any], bool]
-    choices: tuple[Any, ...] = ()
-
-    def __or__(self, other: "Kind") -> "Kind":
-        either = f"{self.wanted}, or {other.wanted}"
-        return Kind(either, lambda value: self.accepts(value) or other.accepts(value), self.choices + other.choices)
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Setting:
-    """A declared setting, as `setting` and `training` make it."""
+class Domain(Protocol):
+    """What Tune's `uniform`, `choice` and the like return."""
 
-    section: str
-    default: Any
-    kind: Kind
-    doc: str
-    per_module: bool
+    def is_grid(self) -> bool: ...
+
+
+SearchSpace = Domain | dict[str, Iterable[Any]]  # The dict is Tune's `grid_search`.
+
+
+class Setting(Generic[T]):
+    """A field of a section, as in `bonus: Setting[float] = Setting(0.01, "The weight of the entropy.")`.
+
+    `per_module` says whether one module may override it; by default, only a setting of `training` may be overridden.
+    With `checked_later`, the type serves editors alone, and the code that uses the value checks it.
+    """
+
+    # The `section` decorator fills these in.
+    section = ""
+    annotation: Any = Any
+    has_tested_default = False
+
+    def __init__(self, default: T, doc: str, *, per_module: bool | None = None, checked_later: bool = False) -> None:
+        self.default: Any = default
+        self.doc, self.per_module, self.checked_later = doc, per_module, checked_later
+
+    if TYPE_CHECKING:  # A config keeps the value as a plain attribute, so reading it calls nothing.
+
+        def __get__(self, config: object, owner: Any = None) -> T: ...
+
+        def __set__(self, config: object, value: T | SearchSpace) -> None: ...
+
+    def accepts(self, value: Any) -> bool:
+        """Whether the value is of the setting's type and within its bounds, without any conversion."""
+        return self.checked_later or self._is_tested(value) or self._fault(value) is None
+
+    def requirement(self, value: Any) -> str:
+        """The end of a sentence about a refused value, such as "must be True or False."."""
+        if not (wanted := describe(self.annotation)):
+            return f"is refused. {self._fault(value)}."
+        return f"must be {wanted}.{suggest(value, choices_of(self.annotation)) if isinstance(value, str) else ''}"
 
     def check(self, name: str, value: Any) -> None:
-        """Refuse a value that is not of its kind."""
-        if self.kind.accepts(value):
+        """Refuse a value that the setting does not accept."""
+        if self.accepts(value):
             return
-        if type(value).__module__.startswith("ray.tune") or (isinstance(value, dict) and "grid_search" in value):
+        if is_search_space(value):
             raise ValueError(f"{name} is a Tune search space. Give the config to tune.Tuner, or set one value.")
-        hint = suggest(value, self.kind.choices) if isinstance(value, str) else ""
-        raise ValueError(f"{self.section}({name}=...) is {value!r:.200}, but must be {self.kind.wanted}.{hint}")
+        raise ValueError(f"{self.section}({name}=...) is {value!r:.200}, but {self.requirement(value)}")
+
+    def with_default(self, default: Any, owner: type) -> Self:
+        """A copy with the default that the config class `owner` assigns."""
+        other = copy.copy(self)
+        vars(other).update(default=default, has_tested_default=is_ours(owner))
+        return other
+
+    def _is_tested(self, value: Any) -> bool:
+        """Our tests check our own defaults, so a run that changes none of them does not import pydantic."""
+        default = self.default
+        is_alike = type(value) is type(default) and (type(value) not in (dict, list) or len(value) == len(default))
+        return self.has_tested_default and is_alike and repr(value) == repr(default)
+
+    def _fault(self, value: Any) -> str | None:
+        from pydantic import ValidationError
+
+        given = _with_python_numbers(dict(value) if isinstance(value, Mapping) else value)
+        try:
+            (result,) = list_validator(self.annotation).validate_python([given])
+        except ValidationError as error:
+            return error.errors()[0]["msg"]
+        # Even in strict mode, pydantic takes anything with `__float__` for a float, such as a tensor.
+        return "Input should be a number" if type(result) is float and type(given) not in (int, float) else None
 
 
-def setting(section: str, default: Any, kind: Kind, doc: str, per_module: bool = False) -> Any:
-    """A class attribute of a config, set through the method named `section`."""
-    return Setting(section, default, kind, doc, per_module)
+@cache
+def list_validator(annotation: Any) -> "TypeAdapter[Any]":
+    """Pydantic's validator of a list of such values. It would take no options for a bare TypedDict or dataclass."""
+    from pydantic import ConfigDict, TypeAdapter
+
+    return TypeAdapter(list[annotation], config=ConfigDict(strict=True, extra="forbid", arbitrary_types_allowed=True))
 
 
-def training(default: Any, kind: Kind, doc: str) -> Any:
-    """A `training` setting that each module may override."""
-    return Setting("training", default, kind, doc, per_module=True)
+def is_search_space(value: Any) -> bool:
+    return type(value).__module__.startswith("ray.tune") or (isinstance(value, dict) and "grid_search" in value)
 
 
-def number(low: float = 0, high: float = math.inf) -> Kind:
-    """Numbers from `low` to `high`, both included."""
-    wanted = f"a number of at least {low:g}" if high == math.inf else f"a number from {low:g} to {high:g}"
-    return Kind(
-        wanted,
-        lambda value: isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high,
-    )
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("rl.")
 
 
-def whole(low: int = 0) -> Kind:
-    """Whole numbers from `low` on."""
-    return Kind(
-        f"a whole number of at least {low}",
-        lambda value: isinstance(value, Integral) and number(low).accepts(value),
-    )
+def _with_python_numbers(value: Any) -> Any:
+    """A copy for the check alone, in which NumPy's numbers are Python's."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_with_python_numbers, value))
+    return {key: _with_python_numbers(item) for key, item in value.items()} if type(value) is dict else value
 
 
-def one_of(*choices: str) -> Kind:
-    """These strings."""
-    return Kind(" or ".join(map(repr, choices)), lambda value: isinstance(value, str) and value in choices, choices)
+class Kind:
+    """What `rl/cli/plan.py` and `rl/run/checkpoint_series.py` check their values with."""
+
+    def __init__(self, wanted: str, accepts: Any) -> None:
+        self.wanted, self.accepts = wanted, accepts
+
+    def __or__(self, other: "Kind") -> "Kind":
+        return Kind(f"{self.wanted}, or {other.wanted}", lambda value: self.accepts(value) or other.accepts(value))
 
 
-def _is_schedule(points: Any) -> bool:
-    def is_point(point: Any) -> bool:
-        return isinstance(point, list | tuple) and len(point) == 2 and all(map(number().accepts, point))
-
-    if not (isinstance(points, list | tuple) and points and all(map(is_point, points))):
-        return False
-    return points[0][0] == 0 and all(a[0] < b[0] for a, b in itertools.pairwise(points))
-
-
-def _are_callables(value: Any) -> bool:
-    return all(map(callable, value)) if isinstance(value, list | tuple) else callable(value)
-
-
-def _are_schedulers(value: Any) -> bool:
-    return (
-        all(map(_are_schedulers, value.values()))
-        if isinstance(value, Mapping)
-        else value is None or _are_callables(value)
-    )
+def whole(low: int) -> Kind:
+    return Kind(f"a whole number of at least {low}", lambda v: type(n := _with_python_numbers(v)) is int and n >= low)
 
 
 NONE = Kind("None", lambda value: value is None)
-FLAG = Kind("True or False", lambda value: isinstance(value, bool))
-POSITIVE = Kind("a number above 0", lambda value: number().accepts(value) and value > 0)
+POSITIVE = Kind("a number above 0", lambda value: type(value) in (int, float) and value > 0)
 TEXT = Kind("a string", lambda value: isinstance(value, str))
-PATH = Kind("a path", lambda value: isinstance(value, str | os.PathLike))
-DICT = Kind("a dict", lambda value: isinstance(value, Mapping))
-CALLABLE = Kind("a callable", callable)
-CALLABLES = Kind("a class or function, or a list of them", _are_callables)
-SCHEDULE = number() | Kind("[[step, value], ...] with steps that rise from 0", _is_schedule)
-SCHEDULERS = Kind("a function from optimiser to scheduler, a list of them, or a dict of those", _are_schedulers)
-CHECKED_LATER = Kind("anything", lambda value: True)

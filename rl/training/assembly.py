@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from rl.config.config import Config
 from rl.core.learner import LearnerGroup
 from rl.core.learner.learner_group import checked_filter
 from rl.core.learner.settings import Settings
@@ -22,8 +23,10 @@ from rl.ops.seeding import derive_seed
 from rl.runtime import LocalRuntime, Resources, Runtime, runtime_for
 from rl.training.blueprints import blueprint_for, default_mapping, model_config, module_specs
 
+ConfigType = TypeVar("ConfigType", bound=Config)
 
-def remote_workers(config: Any) -> list[Resources]:
+
+def remote_workers(config: Config) -> list[Resources]:
     """Every worker that this config runs on Ray."""
     evaluation = evaluation_config(config)
     return (
@@ -33,7 +36,7 @@ def remote_workers(config: Any) -> list[Resources]:
     )
 
 
-def evaluation_config(config: Any) -> Any:
+def evaluation_config(config: ConfigType) -> ConfigType:
     per_runner = -(-config.evaluation_duration // max(1, config.evaluation_num_env_runners))
     own = {
         "explore": False,
@@ -45,7 +48,7 @@ def evaluation_config(config: Any) -> Any:
 
 
 def make_runner_group(
-    config: Any, remote: Runtime, in_evaluation: bool = False, group_class: type[EnvRunnerGroup] = EnvRunnerGroup
+    config: Config, remote: Runtime, in_evaluation: bool = False, group_class: type[EnvRunnerGroup] = EnvRunnerGroup
 ) -> EnvRunnerGroup:
     return group_class(
         remote if config.num_env_runners else LocalRuntime(),
@@ -58,12 +61,12 @@ def make_runner_group(
     )
 
 
-def pool_config(config: Any, in_evaluation: bool) -> PoolConfig:
+def pool_config(config: Config, in_evaluation: bool) -> PoolConfig:
     pool: PoolConfig = share_of(config, PoolConfig, resources=_runner_resources(config, in_evaluation))
     return pool
 
 
-def describe_env(config: Any, with_state: bool = False, close: bool = True) -> EnvDescription:
+def describe_env(config: Config, with_state: bool = False, close: bool = True) -> EnvDescription:
     """The spaces of the config's env, of which one copy is made for this."""
     runner: EnvRunner = (config.runner_class or EnvRunner)(
         replace(_runner_config(config, False), num_envs_per_env_runner=1)
@@ -76,7 +79,7 @@ def describe_env(config: Any, with_state: bool = False, close: bool = True) -> E
 
 
 def plan_modules(
-    config: Any, specs: Mapping[str, RLModuleSpec], env: EnvDescription
+    config: Config, specs: Mapping[str, RLModuleSpec], env: EnvDescription
 ) -> tuple[MappingFn, dict[str, Blueprint]]:
     """Who plays which module in `env`, and how each module is built."""
     if not env.is_multi_agent and len(specs) > 1:
@@ -89,10 +92,9 @@ def plan_modules(
 
 
 def make_learner_group(
-    config: Any, remote: Runtime, blueprints: Mapping[str, Blueprint], group_class: type[LearnerGroup] = LearnerGroup
+    config: Config, remote: Runtime, blueprints: Mapping[str, Blueprint], group_class: type[LearnerGroup] = LearnerGroup
 ) -> LearnerGroup:
-    learner_class = config.learner_class or config.default_learner_class
-    assert learner_class is not None
+    learner_class: Any = config.learner_class or config.default_learner_class
     return group_class(
         remote if config.num_learners else LocalRuntime(),
         _learner_resources(config),
@@ -103,7 +105,7 @@ def make_learner_group(
     )
 
 
-def learner_settings(config: Any) -> Settings:
+def learner_settings(config: Config) -> Settings:
     """All values but those that hold the user's env or callbacks, which a learner should not have to import."""
     left_out = ("env", "callbacks_class", "callback_functions", "evaluation_config", "algo_class", "_frozen")
     values = {name: value for name, value in vars(config).items() if name not in left_out + config.driver_only}
@@ -112,16 +114,16 @@ def learner_settings(config: Any) -> Settings:
     return Settings({**values, "total_train_batch_size": config.total_train_batch_size})
 
 
-def needs_env_state(config: Any, specs: Mapping[str, RLModuleSpec]) -> bool:
+def needs_env_state(config: Config, specs: Mapping[str, RLModuleSpec]) -> bool:
     return any(model_config(config, module_id, spec).get("centralized_critic") for module_id, spec in specs.items())
 
 
-def callback_classes(config: Any) -> list[Any]:
+def callback_classes(config: Config) -> list[Any]:
     given = config.callbacks_class
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def standalone_learner_group(config: Any, env: Any, spaces: Mapping[str, Any] | None) -> LearnerGroup:
+def standalone_learner_group(config: Config, env: Any, spaces: Mapping[str, Any] | None) -> LearnerGroup:
     if spaces and not config.policies and not hasattr(config.rl_module_spec, "rl_module_specs"):
         config.policies = list(spaces)
     config.validate()
@@ -146,7 +148,7 @@ def standalone_learner_group(config: Any, env: Any, spaces: Mapping[str, Any] | 
     return group
 
 
-def _runner_config(config: Any, in_evaluation: bool) -> EnvRunnerConfig:
+def _runner_config(config: Config, in_evaluation: bool) -> EnvRunnerConfig:
     env, callbacks = resolve(config.env), callback_classes(config)
     if config.output:
         from rl.offline.recording import Recording  # It imports pyarrow.
@@ -155,15 +157,15 @@ def _runner_config(config: Any, in_evaluation: bool) -> EnvRunnerConfig:
     return share_of(config, EnvRunnerConfig, env=env, callbacks=callbacks, in_evaluation=in_evaluation)
 
 
-def share_of(config: Any, part: Any, **others: Any) -> Any:
+def share_of(config: Config, part: Any, **others: Any) -> Any:
     """The dataclass `part`, with each field from `others` or else from the setting of its name."""
     return part(**{field.name: config[field.name] for field in fields(part) if field.name not in others}, **others)
 
 
-def _learner_resources(config: Any) -> Resources:
+def _learner_resources(config: Config) -> Resources:
     return Resources("learner", config.num_cpus_per_learner, config.num_gpus_per_learner)
 
 
-def _runner_resources(config: Any, in_evaluation: bool) -> Resources:
+def _runner_resources(config: Config, in_evaluation: bool) -> Resources:
     role = "evaluation runner" if in_evaluation else "env runner"
     return Resources(role, config.num_cpus_per_env_runner, config.num_gpus_per_env_runner)

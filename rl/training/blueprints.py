@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from rl.config.config import Config
 from rl.connectors import Connector
 from rl.core.rl_module import MultiRLModuleSpec, RandomRLModule, RLModule, RLModuleSpec
 from rl.core.rl_module.spec import Blueprint
@@ -16,7 +17,7 @@ from rl.errors import accepts, require_module
 from rl.training.league import MAIN, RANDOM
 
 
-def module_specs(config: Any) -> dict[str, RLModuleSpec]:
+def module_specs(config: Config) -> dict[str, RLModuleSpec]:
     """Each module's spec, in an order that is the same in every process."""
     given, policies = config.rl_module_spec, config.policies or ()
     each = dict(given.rl_module_specs) if isinstance(given, MultiRLModuleSpec) else {}
@@ -46,7 +47,7 @@ def check_spec(module_id: str, spec: Any) -> None:
         raise TypeError(f"The module_class of {module_id!r} is {spec.module_class!r}. Give a subclass of rl.RLModule.")
 
 
-def model_config(config: Any, module_id: str, spec: RLModuleSpec) -> dict[str, Any]:
+def model_config(config: Config, module_id: str, spec: RLModuleSpec) -> dict[str, Any]:
     """The config's options, then the module's overrides, then the spec's."""
     own = config.get_config_for_module(module_id)
     return {**own.module_options(), **config.model_config, **own.model_config, **spec.options()}
@@ -67,7 +68,7 @@ def _by_name(module_ids: list[str], agent_id: Any, episode: Any) -> str:
 
 
 def blueprint_for(
-    config: Any, module_id: str, spec: RLModuleSpec, env: EnvDescription, mapping_fn: MappingFn
+    config: Config, module_id: str, spec: RLModuleSpec, env: EnvDescription, mapping_fn: MappingFn
 ) -> Blueprint:
     options = model_config(config, module_id, spec)
     centralized = options.get("centralized_critic") and spec.module_class is not RandomRLModule

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from rl.config.config import Config
 from rl.env_runners.source import ExperienceSource
 from rl.training.module_registry import ModuleRegistry
 
@@ -12,7 +13,7 @@ class Evaluator:
 
     def __init__(
         self,
-        config: Any,
+        config: Config,
         modules: ModuleRegistry,
         make_group: Callable[[], ExperienceSource],
         fire: Callable[..., None],

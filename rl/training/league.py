@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rl.arena import game_score
+from rl.config.config import Config
 from rl.env.episode import EpisodeSummary, MultiAgentEpisode
 from rl.env_runners.envs import EnvDescription
 from rl.ops.ratings import elo_ratings
@@ -50,7 +51,7 @@ class League:
     Only `main` plays, so a snapshot keeps the record that `main` had when it was taken.
     """
 
-    def __init__(self, modules: ModuleRegistry, config: Any, env: EnvDescription) -> None:
+    def __init__(self, modules: ModuleRegistry, config: Config, env: EnvDescription) -> None:
         self._modules, self._config, self._seats = modules, config, tuple(env.observation_spaces)
         if len(self._seats) < 2:
             raise ValueError(f"self_play() needs two or more players, and the env has {len(self._seats)}. Drop it.")

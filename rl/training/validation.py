@@ -1,9 +1,10 @@
-"""Checks of a config's values, alone and together."""
+"""Checks of a config's values that look at more than one setting's type."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from rl.callbacks import HOOKS
+from rl.config.config import Config
 from rl.core.learner import Learner
 from rl.errors import require_mapping_fn, suggest
 
@@ -25,9 +26,9 @@ EVALUATION_SETTINGS = (
 )
 
 
-def validate(config: Any) -> None:
-    for name, declared in config.declared_settings().items():
-        declared.check(name, config[name])
+def check_combinations(config: Config) -> None:
+    """Refuse what a setting's type cannot express."""
+    defaults = {name: declared.default for name, declared in config._all_settings().items()}
     for module_id, overrides in config.algorithm_config_overrides_per_module.items():
         check_module_overrides(config, module_id, overrides)
     _check_overrides(config, "evaluation_config", config.evaluation_config or {}, EVALUATION_SETTINGS)
@@ -42,7 +43,7 @@ def validate(config: Any) -> None:
             raise ValueError(
                 f"callbacks({name}=...) needs a hook's name and a function.{suggest(name, HOOKS, 'Hooks')}"
             )
-    chose_minibatch = config.minibatch_size not in (None, config._all_settings()["minibatch_size"].default)
+    chose_minibatch = config.minibatch_size not in (None, defaults["minibatch_size"])
     if chose_minibatch and config["minibatch_size"] > config.train_batch_size_per_learner:
         raise ValueError(
             f"minibatch_size={config.minibatch_size} is more than train_batch_size_per_learner="
@@ -51,7 +52,7 @@ def validate(config: Any) -> None:
     if config.evaluation_parallel_to_training and not config.evaluation_num_env_runners:
         raise ValueError("evaluation_parallel_to_training needs another process. Set evaluation_num_env_runners=1.")
     for name in "torch_compile_learner_dynamo_backend", "torch_compile_learner_dynamo_mode":
-        if not config.torch_compile_learner and config[name] != config._all_settings()[name].default:
+        if not config.torch_compile_learner and config[name] != defaults[name]:
             raise ValueError(f"{name} has no effect without torch_compile_learner=True. Set that, or drop {name}.")
     for name in "mixed_precision", "torch_compile_learner":
         if config["compile"] is True and config[name]:
@@ -63,7 +64,7 @@ def validate(config: Any) -> None:
         )
 
 
-def check_module_overrides(config: Any, module_id: str, overrides: Any) -> None:
+def check_module_overrides(config: Config, module_id: str, overrides: Any) -> None:
     declared = config.declared_settings()
     shared = {name for name, setting in declared.items() if not setting.per_module} | {
         "algo_class",
@@ -72,7 +73,7 @@ def check_module_overrides(config: Any, module_id: str, overrides: Any) -> None:
     _check_overrides(config, f"The overrides of {module_id!r}", overrides, [n for n in vars(config) if n not in shared])
 
 
-def _check_overrides(config: Any, owner: str, overrides: Any, allowed: Any) -> None:
+def _check_overrides(config: Config, owner: str, overrides: Any, allowed: Any) -> None:
     if not isinstance(overrides, Mapping):
         raise TypeError(f"{owner} must be a dict of settings, such as {{'lr': 1e-4}}, not {overrides!r}.")
     for name in overrides:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rl
-from rl.config.setting import number, training
+from rl.algorithms.setting import number, training
 from tests.helpers import EVERY, MODULE, Counter, small, two_poles
 
 

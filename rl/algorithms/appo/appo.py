@@ -9,9 +9,14 @@ from torch import Tensor
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.common.actor_critic import KLPenaltyLearner, KLPenaltySettings, Terms, predicted_values
-from rl.algorithms.impala.impala import IMPALAConfig, vtrace_columns
+from rl.algorithms.impala.impala import IMPALAConfig, IMPALATraining, vtrace_columns
 from rl.checkpoint.encoding import is_plain
-from rl.config.setting import POSITIVE, number, setting, training, whole
+from rl.config import Setting, section, setter
+from rl.config.types import (
+    PositiveFloat,
+    PositiveInt,
+    ZeroToOne,
+)
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.targets import TargetLearner
 from rl.core.rl_module.rl_module import Columnar
@@ -89,19 +94,34 @@ class APPOLearner(KLPenaltyLearner, TargetLearner):
         self._updates = Counter(state.get("updates", {}))
 
 
-class APPOConfig(IMPALAConfig, KLPenaltySettings):
+# fmt: off
+@section("training")
+class APPOTraining(IMPALATraining, KLPenaltySettings):
+    """APPO's hyper-parameters."""
+
+    clip_param: Setting[PositiveFloat] = Setting(0.4,
+        "How far the ratio to the target network may leave 1 and still pay.")
+    target_worker_clipping: Setting[PositiveFloat] = Setting(2.0,
+        "The cap on the sampler's probability over the target's.")
+    target_network_update_freq: Setting[PositiveInt] = Setting(1,
+        "Turnovers of the circular buffer per target update.")
+    tau: Setting[ZeroToOne] = Setting(1.0,
+        "How far each target update moves the target to the module.")
+    circular_buffer_num_batches: Setting[PositiveInt] = Setting(2,
+        "How many batches are held for reuse.", per_module=False)
+    circular_buffer_iterations_per_batch: Setting[PositiveInt] = Setting(2,
+        "How often each batch is trained on.", per_module=False)
+# fmt: on
+
+
+class APPOConfig(IMPALAConfig, APPOTraining):
     """APPO's settings."""
 
     default_algo = "APPO"
     default_learner_class = APPOLearner  # type: ignore[assignment]
+    training = setter(APPOTraining)
 
     kl_coeff = 1.0
-    clip_param: float = training(0.4, POSITIVE, "How far the ratio to the target network may leave 1 and still pay.")
-    target_worker_clipping: float = training(2.0, POSITIVE, "The cap on the sampler's probability over the target's.")
-    target_network_update_freq: int = training(1, whole(1), "Turnovers of the circular buffer per target update.")
-    tau: float = training(1.0, number(0, 1), "How far each target update moves the target to the module.")
-    circular_buffer_num_batches: int = setting("training", 2, whole(1), "How many batches are held for reuse.")
-    circular_buffer_iterations_per_batch: int = setting("training", 2, whole(1), "How often each batch is trained on.")
 
 
 class APPO(Algorithm):

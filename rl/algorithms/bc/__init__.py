@@ -1,5 +1,5 @@
 """Behaviour cloning: supervised learning of recorded actions."""
 
-from rl.algorithms.bc.bc import BC, BCConfig, BCLearner
+from rl.algorithms.bc.bc import BC, BCConfig, BCLearner, BCTraining
 
-__all__ = ["BC", "BCConfig", "BCLearner"]
+__all__ = ["BC", "BCConfig", "BCLearner", "BCTraining"]

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from rl.algorithms.common.offline import OfflineAlgorithm, OfflineConfig
+from rl.config import section, sections, setter
 from rl.core.learner import Learner
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
@@ -22,12 +23,17 @@ class BCLearner(Learner):
         return loss
 
 
+@section("training")
+class BCTraining(sections.Updates, sections.Minibatches, sections.LearningRate):
+    """BC's hyper-parameters."""
+
+
 class BCConfig(OfflineConfig):
     """BC's settings."""
 
     default_algo = "BC"
     default_learner_class = BCLearner
-    not_applicable = (*OfflineConfig.not_applicable, "gamma")
+    training = setter(BCTraining)
 
 
 class BC(OfflineAlgorithm):

@@ -8,7 +8,12 @@ import torch
 from torch import Tensor
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.config.setting import FLAG, POSITIVE, SCHEDULE, number, training
+from rl.config import Section, Setting, section, sections, setter
+from rl.config.types import (
+    NonNegativeFloat,
+    PositiveFloat,
+    Schedule,
+)
 from rl.core.learner import Learner
 from rl.core.learner.capture.recorder import changing
 from rl.core.learner.minibatches import DeviceBatch
@@ -19,24 +24,39 @@ from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import adapt_kl_coeff, explained_variance, masked_mean
 from rl.ops.returns import generalized_advantages
-from rl.ops.schedules import Schedule, value_at
+from rl.ops.schedules import value_at
 
 # By result key: a per-row loss term, and its weight in the loss.
 Terms = dict[str, tuple[Tensor, float | Tensor]]
 
 
-class ActorCriticConfig(AlgorithmConfig):
-    vf_loss_coeff: float = training(1.0, number(), "The weight of the value loss.")
+# fmt: off
+@section("training")
+class ActorCriticTraining(sections.Training):
+    """The hyper-parameters of a policy that is trained with a critic."""
+
+    vf_loss_coeff: Setting[NonNegativeFloat] = Setting(1.0,
+        "The weight of the value loss.")
     # Until a first reward is found, advantages are noise; without the bonus the policy drifts and stops exploring.
-    entropy_coeff: Schedule = training(
-        0.01, SCHEDULE, "The weight of the entropy bonus, or its schedule over env steps."
-    )
+    entropy_coeff: Setting[Schedule] = Setting(0.01,
+        "The weight of the entropy bonus, or its schedule over env steps.")
 
 
-class KLPenaltySettings:
-    use_kl_loss: bool = training(False, FLAG, "Add a penalty on the KL divergence from the policy before the update.")
-    kl_coeff: float = training(0.2, number(), "The penalty's first weight, which then adapts to `kl_target`.")
-    kl_target: float = training(0.01, POSITIVE, "The KL divergence per update that the penalty aims for.")
+@section("training")
+class KLPenaltySettings(Section):
+    """The adaptive KL penalty."""
+
+    use_kl_loss: Setting[bool] = Setting(False,
+        "Add a penalty on the KL divergence from the policy before the update.")
+    kl_coeff: Setting[NonNegativeFloat] = Setting(0.2,
+        "The penalty's first weight, which then adapts to `kl_target`.")
+    kl_target: Setting[PositiveFloat] = Setting(0.01,
+        "The KL divergence per update that the penalty aims for.")
+# fmt: on
+
+
+class ActorCriticConfig(AlgorithmConfig, ActorCriticTraining):
+    training = setter(ActorCriticTraining)
 
 
 class ActorCriticLearner(Learner):

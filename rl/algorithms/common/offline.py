@@ -1,14 +1,21 @@
 """What BC and MARWIL share: the data's settings, readers in place of env runners, and the step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
+from annotated_types import Ge, Le, Predicate
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.config.setting import NONE, PATH, Kind, number, one_of, setting, whole
+from rl.config import Setting, section, sections, setter
+from rl.config.setters import without
+from rl.config.types import (
+    Options,
+    Path,
+    PositiveInt,
+)
 from rl.env_runners.envs import EnvDescription
 from rl.offline.dataset import Dataset
 from rl.offline.episode import Spaces
@@ -27,35 +34,49 @@ def _names_columns(value: Any) -> bool:
     return all(isinstance(name, str | int) for name in names)
 
 
-SPACE = NONE | Kind("a Gymnasium space", lambda value: isinstance(value, gym.Space))
-PATHS = PATH | Kind("a list of paths", lambda value: isinstance(value, list | tuple) and all(map(PATH.accepts, value)))
-SCHEMA = Kind("a dict from field to a column's name or a list of them", lambda v: type(v) is dict and _names_columns(v))
-_SELF_PLAY = [name for name, own in AlgorithmConfig.declared_settings().items() if own.section == "self_play"]
+Space = Annotated[gym.Space, "a Gymnasium space"]
+Paths = Path | Annotated[Sequence[Path], "a list of paths"]
+Schema = Annotated[Options, Predicate(_names_columns), "a dict from field to a column's name or a list of them"]
 
 
 # fmt: off
-class OfflineConfig(AlgorithmConfig):
+@section("environment")
+class OfflineEnvironment(sections.Environment):
+    """The env to evaluate in, or the spaces of data that comes without one."""
+
+    observation_space: Setting[Space | None] = Setting(None,
+        "The observations' space, if there is no env and the data is a table of your own.")
+    action_space: Setting[Space | None] = Setting(None,
+        "The actions' space, if there is no env and the data is a table of your own.")
+
+
+@section("offline_data")
+class OfflineData(sections.Recording):
+    """Where the episodes are read, and how."""
+
+    input_: Setting[Paths | None] = Setting(None,
+        "A folder of recorded episodes, a table, a glob pattern, `minari:ID`, or a list of those.")
+    input_read_schema: Setting[Schema] = Setting({},
+        "Which of a table's columns hold each field, where their names differ.")
+    input_decimal: Setting[Literal[".", ","]] = Setting(".",
+        "The decimal mark of a CSV file.")
+    input_shuffle_bytes: Setting[PositiveInt] = Setting(64 << 20,
+        "How much data each reader holds and shuffles at a time.")
+    holdout_share: Setting[Literal["auto"] | Annotated[float, Ge(0), Le(0.9)]] = Setting("auto",
+        "The share of episodes kept for evaluation. `auto` is 0.1 if there is nothing else to evaluate on, or else 0.")
+# fmt: on
+
+
+class OfflineConfig(AlgorithmConfig, OfflineEnvironment, OfflineData):
     """Here an env runner reads files, and a step is a row that has been read. An env serves only to evaluate."""
 
-    not_applicable: ClassVar[tuple[str, ...]] = ("record_infos", *_SELF_PLAY)
+    environment = setter(OfflineEnvironment)
+    env_runners = setter(sections.Sampling)  # type: ignore[assignment]
+    self_play = without(sections.SelfPlay)  # type: ignore[assignment]
+    offline_data = setter(OfflineData)
 
     minibatch_size = 256
     min_sample_timesteps_per_iteration = 20_000
-    observation_space: Any = setting("environment", None, SPACE,
-        "Needed if there is no env, and the data is a table of your own.")
-    action_space: Any = setting("environment", None, SPACE,
-        "The same.")
-    input_: Any = setting("offline_data", None, NONE | PATHS,
-        "A folder of recorded episodes, a table, a glob pattern, `minari:ID`, or a list of those.")
-    input_read_schema: dict[str, Any] = setting("offline_data", {}, SCHEMA,
-        "Which of a table's columns hold each field, where their names differ.")
-    input_decimal: str = setting("offline_data", ".", one_of(".", ","),
-        "The decimal mark of a CSV file.")
-    input_shuffle_bytes: int = setting("offline_data", 64 << 20, whole(1),
-        "How much data each reader holds and shuffles at a time.")
-    holdout_share: Any = setting("offline_data", "auto", one_of("auto") | number(0, 0.9),
-        "The share of episodes kept for evaluation. `auto` is 0.1 if there is nothing else to evaluate on, or else 0.")
-    # fmt: on
 
     def validate(self) -> None:
         super().validate()
@@ -137,7 +158,7 @@ def _reader_config(config: OfflineConfig) -> ReaderConfig:
         env = assembly.describe_env(evaluation)
         data = replace(data, spaces={a: Spaces(s, env.action_spaces[a]) for a, s in env.observation_spaces.items()})
     else:
-        given: dict[Any, Spaces] = {None: Spaces(config.observation_space, config.action_space)}
+        given: dict[Any, Spaces] = {None: Spaces(config["observation_space"], config["action_space"])}
         data = replace(data, spaces=data.own_spaces() if config.observation_space is None else given)
         first = next((episode for source in data.sources() for episode in data.episodes(source)), None)
         spaces = dict(data.spaces)

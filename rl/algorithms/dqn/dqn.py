@@ -1,18 +1,23 @@
 """DQN: its loss and its settings."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from annotated_types import Predicate
 from torch import Tensor
 
-from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig
-from rl.config.setting import FLAG, SCHEDULE, Kind, training
+from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig, OffPolicyTraining
+from rl.config import Setting, section, sections, setter
+from rl.config.types import (
+    Points,
+    ZeroToOne,
+)
 from rl.core.learner.replay_learner import ReplayLearner
 from rl.core.rl_module.dqn_module import DQNModule
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
-from rl.ops.schedules import Schedule, value_at
+from rl.ops.schedules import value_at
 
 Q_VALUES = Columns.ACTION_DIST_INPUTS  # An illegal action's is so low that no maximum takes it.
 
@@ -51,18 +56,38 @@ def _of(values: Tensor, actions: Tensor) -> Tensor:
     return values.gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
 
 
-def _is_probability(value: Any) -> bool:
-    points = value if isinstance(value, list | tuple) else [(0, value)]
-    return SCHEDULE.accepts(value) and all(point[1] <= 1 for point in points)
+def _stays_a_probability(schedule: Any) -> bool:
+    return all(value <= 1 for _, value in schedule)
 
 
-class DQNConfig(OffPolicyConfig):
+ProbabilitySchedule = Annotated[
+    ZeroToOne | Annotated[Points, Predicate(_stays_a_probability)],
+    "a number from 0 to 1, or [[step, number], ...] with steps that rise from 0",
+]
+
+
+# fmt: off
+@section("training")
+class DQNTraining(OffPolicyTraining):
+    """DQN's hyper-parameters."""
+
+    double_q: Setting[bool] = Setting(True,
+        "The module picks the next action, and the target network values it.")
+    dueling: Setting[bool] = Setting(True,
+        "Separate heads for the state's value and the actions' advantages.")
+    epsilon: Setting[ProbabilitySchedule] = Setting([[0, 1.0], [10_000, 0.05]],
+        "The chance of a random legal action, or its schedule over env steps.")
+# fmt: on
+
+
+class DQNConfig(OffPolicyConfig, DQNTraining):
     """DQN's settings."""
 
     default_algo = "DQN"
     default_learner_class = DQNLearner
     default_module_class = DQNModule
-    not_applicable = (*OffPolicyConfig.not_applicable, "normalize_actions", "clip_actions")
+    environment = setter(sections.EnvWithOptions)  # type: ignore[assignment]
+    training = setter(DQNTraining)
 
     num_envs_per_env_runner = 8
     train_batch_size_per_learner = 128
@@ -71,13 +96,6 @@ class DQNConfig(OffPolicyConfig):
     n_step = 3
     td_error_loss_fn = "huber"
     tau = 0.01
-    double_q: bool = training(True, FLAG, "The module picks the next action, and the target network values it.")
-    dueling: bool = training(True, FLAG, "Separate heads for the state's value and the actions' advantages.")
-    epsilon: Schedule = training(
-        [[0, 1.0], [10_000, 0.05]],
-        Kind("a number from 0 to 1, or [[step, number], ...] with steps that rise from 0", _is_probability),
-        "The chance of a random legal action, or its schedule over env steps.",
-    )
 
     def module_options(self) -> Mapping[str, Any]:
         return {"dueling": self.dueling}

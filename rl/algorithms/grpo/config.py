@@ -1,15 +1,29 @@
 """GRPO's settings."""
 
+# Its setters take other keywords than those that they replace.
+# mypy: disable-error-code="assignment"
+
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from rl.algorithms.common.llm.config import LLMConfig
+from annotated_types import Ge, Predicate
+
+from rl.algorithms.common.llm.config import LanguageModel, LLMConfig, LLMEnvironment, LLMReporting, LLMTraining
 from rl.algorithms.grpo.learner import GRPOLearner
 from rl.algorithms.grpo.placement import generator_resources, split_gpus
 from rl.checkpoint.names import NAME
-from rl.config import setting as s
-from rl.config.setting import FLAG, NONE, POSITIVE, number, one_of, setting, whole
+from rl.config import Section, Setting, section, setter
+from rl.config.types import (
+    Function,
+    Functions,
+    NonNegativeFloat,
+    NonNegativeInt,
+    Options,
+    PositiveFloat,
+    PositiveInt,
+    ZeroToOne,
+)
 from rl.llm.chat.template import Chat
 from rl.runtime import Resources
 
@@ -24,117 +38,166 @@ def _is_resolved(value: Any) -> bool:
 
 
 ROWS = ("data", "validation")
-TASKS = s.Kind("an rl.llm.Task or a dict like one, or a list of them", _is_resolved)
-FILTERS = s.Kind("a dict by name", lambda value: isinstance(value, Mapping) and _is_resolved(value))
+Tasks = Annotated[Any, Predicate(_is_resolved), "an rl.llm.Task or a dict like one, or a list of them"]
+Filters = Annotated[Options, Predicate(_is_resolved), "a dict by name"]
 
 
 # fmt: off
-class GRPOConfig(LLMConfig):
+@section("environment")
+class GRPOEnvironment(LLMEnvironment):
+    """The tasks, and the limits on their conversations."""
+
+    tasks: Setting[Tasks] = Setting([],
+        "An `rl.llm.Task`, or a list of them.")
+    max_turns: Setting[PositiveInt] = Setting(8,
+        "The most replies in a conversation.")
+    incomplete_punishment: Setting[Annotated[float, Ge(-1e9)] | None] = Setting(None,
+        "Replaces the reward of an episode that met a limit before its env ended it.")
+    env_timeout_s: Setting[PositiveFloat] = Setting(60.0,
+        "How long one `reset` or `step` may take, with its tools and reward functions.")
+
+
+@section("rl_module")
+class GRPOModel(LanguageModel):
+    """The model, which of its weights are trained, and how its tool calls are read."""
+
+    tool_parser: Setting[Function | None] = Setting(None,
+        "From a reply's text to `(content, [(name, arguments), ...])`. The default reads Qwen's and Llama 3's JSON.")
+
+
+@section("env_runners")
+class Rollouts(Section):
+    """How conversations are generated."""
+
+    group_size: Setting[PositiveInt] = Setting(8,
+        "Episodes per prompt.")
+    concurrency: Setting[PositiveInt] = Setting(256,
+        "The most conversations at once.")
+    max_new_tokens: Setting[PositiveInt] = Setting(256,
+        "The most tokens in a reply.")
+    temperature: Setting[PositiveFloat] = Setting(1.0,
+        "Divides the logits, in the generators and in the loss.")
+    top_p: Setting[ZeroToOne] = Setting(1.0,
+        "Sample from the likeliest tokens that hold this mass. Log-probs stay those of the whole distribution.")
+    top_k: Setting[PositiveInt | None] = Setting(None,
+        "Sample from this many of the likeliest tokens.")
+    max_lag: Setting[NonNegativeInt] = Setting(1,
+        "New rollouts pause while the batches shipped are more than this ahead of the generators' weights.")
+    max_off_policy_steps: Setting[NonNegativeInt | None] = Setting(8,
+        "Drop an episode whose oldest fresh-pool token is more than this many steps old when it is batched.")
+    filters: Setting[Filters] = Setting({},
+        "By name, changes to the built-in filters, and your own.")
+    rollout_stale_ratio: Setting[ZeroToOne] = Setting(0.0,
+        "The share of turns that the stale pool answers.")
+    stale_step: Setting[PositiveInt] = Setting(25,
+        "The stale pool takes new weights every this many steps.")
+    num_env_runners: Setting[NonNegativeInt] = Setting(0,
+        "Generators on Ray. At 0, one runs in this process. Envs and tools always do.")
+    num_stale_env_runners: Setting[PositiveInt] = Setting(1,
+        "Generators of the stale pool, when the generators are on Ray.")
+    num_cpus_per_env_runner: Setting[PositiveFloat] = Setting(1,
+        "CPUs reserved for each generator on Ray.")
+    num_gpus_per_env_runner: Setting[ZeroToOne] = Setting(0,
+        "GPUs for each generator on Ray. One in this process uses the GPU if the learners do.")
+    kv_cache_tokens: Setting[PositiveInt] = Setting(65536,
+        "Tokens in each generator's cache. Requests beyond it wait.")
+    generators: Setting[Functions | None] = Setting(None,
+        "In place of the embedded ones: functions from the model's blueprint to a `Generator`, such as vLLM's client.")
+    stale_generators: Setting[Functions | None] = Setting(None,
+        "The stale pool's generators, in place of the embedded ones. Each is given as in `generators`.")
+    sample_timeout_s: Setting[PositiveFloat] = Setting(600.0,
+        "Give up when no turn has ended for this long.")
+
+
+@section("resources")
+class GPUSplit(Section):
+    """Split a number of GPUs between generators and learners."""
+
+    num_gpus: Setting[NonNegativeInt] = Setting(0,
+        "GPUs for the whole run. One is shared in this process. Several are split, a worker on each.")
+    rollout_ratio: Setting[ZeroToOne] = Setting(0.5,
+        "The share of `num_gpus` that generates. Of those, `rollout_stale_ratio` go to the stale pool.")
+
+
+@section("training", per_module=False)
+class GRPOTraining(LLMTraining):
+    """GRPO's hyper-parameters."""
+
+    adv_estimator: Setting[Literal["grpo", "rloo"]] = Setting("grpo",
+        "The baseline: the group's mean, or the mean of its other episodes.")
+    adv_divide_by_std: Setting[bool] = Setting(True,
+        "Divide `grpo` advantages by the group's standard deviation.")
+    task_adv_norm: Setting[bool] = Setting(False,
+        "Also whiten each task's advantages over its sampled tokens in the batch.")
+    loss: Setting[Literal["clipped", "dual_clip", "gspo", "cispo", "masked"]] = Setting("dual_clip",
+        "The policy loss.")
+    clip_ratio_low: Setting[PositiveFloat | None] = Setting(None,
+        "How far the ratio may fall below 1 and still pay: 0.2, or for `gspo` 3e-4.")
+    clip_ratio_high: Setting[PositiveFloat | None] = Setting(None,
+        "How far the ratio may rise above 1 and still pay: 0.2, or for `gspo` 4e-4.")
+    clip_ratio_c: Setting[Annotated[float, Ge(1)]] = Setting(3.0,
+        "`dual_clip`'s cap on the ratio where the advantage is negative.")
+    cispo_cap: Setting[PositiveFloat] = Setting(5.0,
+        "`cispo`'s cap on the importance weight.")
+    mask_threshold: Setting[PositiveFloat] = Setting(0.2,
+        "`masked` drops a token whose probability has moved this far in its advantage's direction.")
+    mask_kl_coeff: Setting[NonNegativeFloat] = Setting(1e-3,
+        "The weight of `masked`'s squared log-ratio.")
+    kl_coeff: Setting[NonNegativeFloat] = Setting(0.0,
+        "The weight of the KL divergence from the model as loaded. At 0 there is no reference model.")
+    entropy_coeff: Setting[NonNegativeFloat] = Setting(0.0,
+        "The weight of the entropy bonus.")
+
+
+@section("evaluation")
+class Validation(Section):
+    """When and how the model is validated."""
+
+    evaluation_interval: Setting[NonNegativeInt | None] = Setting(None,
+        "Validate after every this-many-th step, and after the last.")
+    evaluation_before_training: Setting[bool] = Setting(False,
+        "Validate the model as loaded.")
+    evaluation_duration: Setting[PositiveInt | None] = Setting(None,
+        "Use only the first this many validation rows of each task.")
+    evaluation_group_size: Setting[PositiveInt] = Setting(1,
+        "Episodes per validation row, for pass@k.")
+    evaluation_concurrency: Setting[PositiveInt | None] = Setting(None,
+        "The most validation conversations at once, besides training's. The default is `concurrency`.")
+    evaluation_temperature: Setting[NonNegativeFloat | None] = Setting(None,
+        "The temperature in validation, where 0 is greedy. The default is `temperature`.")
+    evaluation_top_p: Setting[ZeroToOne | None] = Setting(None,
+        "The `top_p` of validation. The default is training's.")
+
+
+@section("reporting")
+class GRPOReporting(LLMReporting):
+    """Where each step is reported, and with how many samples."""
+
+    num_samples_logged: Setting[NonNegativeInt] = Setting(2,
+        "Conversations per task, step and validation that go into `samples.txt`.")
+# fmt: on
+
+
+class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPOTraining, Validation, GRPOReporting):
     """GRPO's settings."""
 
     default_algo = "GRPO"
     default_learner_class = GRPOLearner
     driver_only = ("tasks", "filters", "tool_parser", "generators", "stale_generators")
+    environment = setter(GRPOEnvironment)
+    rl_module = setter(GRPOModel)
+    env_runners = setter(Rollouts)
+    resources = setter(GPUSplit)
+    training = setter(GRPOTraining)
+    evaluation = setter(Validation)
+    reporting = setter(GRPOReporting)
 
-    tasks: Any = setting("environment", [], TASKS,
-        "An `rl.llm.Task`, or a list of them.")
-    max_turns: int = setting("environment", 8, whole(1),
-        "The most replies in a conversation.")
-    incomplete_punishment: float | None = setting("environment", None, NONE | number(-1e9),
-        "Replaces the reward of an episode that met a limit before its env ended it.")
-    env_timeout_s: float = setting("environment", 60.0, POSITIVE,
-        "How long one `reset` or `step` may take, with its tools and reward functions.")
-    tool_parser: Any = setting("rl_module", None, NONE | s.CALLABLE,
-        "From a reply's text to `(content, [(name, arguments), ...])`. The default reads Qwen's and Llama 3's JSON.")
-
-    group_size: int = setting("env_runners", 8, whole(1),
-        "Episodes per prompt.")
-    concurrency: int = setting("env_runners", 256, whole(1),
-        "The most conversations at once.")
-    max_new_tokens: int = setting("env_runners", 256, whole(1),
-        "The most tokens in a reply.")
-    temperature: float = setting("env_runners", 1.0, POSITIVE,
-        "Divides the logits, in the generators and in the loss.")
-    top_p: float = setting("env_runners", 1.0, number(0, 1),
-        "Sample from the likeliest tokens that hold this mass. Log-probs stay those of the whole distribution.")
-    top_k: int | None = setting("env_runners", None, NONE | whole(1),
-        "Sample from this many of the likeliest tokens.")
-    max_lag: Any = setting("env_runners", 1, whole(),
-        "New rollouts pause while the batches shipped are more than this ahead of the generators' weights.")
-    max_off_policy_steps: int | None = setting("env_runners", 8, NONE | whole(),
-        "Drop an episode whose oldest fresh-pool token is more than this many steps old when it is batched.")
-    filters: dict[str, Any] = setting("env_runners", {}, FILTERS,
-        "By name, changes to the built-in filters, and your own.")
-    rollout_stale_ratio: float = setting("env_runners", 0.0, number(0, 1),
-        "The share of turns that the stale pool answers.")
-    stale_step: int = setting("env_runners", 25, whole(1),
-        "The stale pool takes new weights every this many steps.")
-    num_env_runners: int = setting("env_runners", 0, whole(),
-        "Generators on Ray. At 0, one runs in this process. Envs and tools always do.")
-    num_stale_env_runners: int = setting("env_runners", 1, whole(1),
-        "Generators of the stale pool, when the generators are on Ray.")
-    num_gpus_per_env_runner: float = setting("env_runners", 0, number(0, 1),
-        "GPUs for each generator on Ray. One in this process uses the GPU if the learners do.")
-    kv_cache_tokens: int = setting("env_runners", 65536, whole(1),
-        "Tokens in each generator's cache. Requests beyond it wait.")
-    generators: Any = setting("env_runners", None, NONE | s.CALLABLES,
-        "In place of the embedded ones: functions from the model's blueprint to a `Generator`, such as vLLM's client.")
-    stale_generators: Any = setting("env_runners", None, NONE | s.CALLABLES,
-        "The same for the stale pool.")
-    sample_timeout_s: float = setting("env_runners", 600.0, POSITIVE,
-        "Give up when no turn has ended for this long.")
-
-    num_gpus: int = setting("resources", 0, whole(),
-        "GPUs for the whole run. One is shared in this process. Several are split, a worker on each.")
-    rollout_ratio: float = setting("resources", 0.5, number(0, 1),
-        "The share of `num_gpus` that generates. Of those, `rollout_stale_ratio` go to the stale pool.")
-
-    adv_estimator: str = setting("training", "grpo", one_of("grpo", "rloo"),
-        "The baseline: the group's mean, or the mean of its other episodes.")
-    adv_divide_by_std: bool = setting("training", True, FLAG,
-        "Divide `grpo` advantages by the group's standard deviation.")
-    task_adv_norm: bool = setting("training", False, FLAG,
-        "Then whiten each task's advantages over its sampled tokens in the batch.")
-    loss: str = setting("training", "dual_clip", one_of("clipped", "dual_clip", "gspo", "cispo", "masked"),
-        "The policy loss.")
-    clip_ratio_low: float | None = setting("training", None, NONE | POSITIVE,
-        "How far the ratio may fall below 1 and still pay: 0.2, or for `gspo` 3e-4.")
-    clip_ratio_high: float | None = setting("training", None, NONE | POSITIVE,
-        "How far it may rise above 1: 0.2, or for `gspo` 4e-4.")
-    clip_ratio_c: float = setting("training", 3.0, number(1),
-        "`dual_clip`'s cap on the ratio where the advantage is negative.")
-    cispo_cap: float = setting("training", 5.0, POSITIVE,
-        "`cispo`'s cap on the importance weight.")
-    mask_threshold: float = setting("training", 0.2, POSITIVE,
-        "`masked` drops a token whose probability has moved this far in its advantage's direction.")
-    mask_kl_coeff: float = setting("training", 1e-3, number(),
-        "The weight of `masked`'s squared log-ratio.")
-    kl_coeff: float = setting("training", 0.0, number(),
-        "The weight of the KL divergence from the model as loaded. At 0 there is no reference model.")
-    entropy_coeff: float = setting("training", 0.0, number(),
-        "The weight of the entropy bonus.")
-
-    evaluation_interval: int | None = setting("evaluation", None, NONE | whole(),
-        "Validate after every this-many-th step, and after the last.")
-    evaluation_before_training: bool = setting("evaluation", False, FLAG,
-        "Validate the model as loaded.")
-    evaluation_duration: Any = setting("evaluation", None, NONE | whole(1),
-        "Use only the first this many validation rows of each task.")
-    evaluation_group_size: int = setting("evaluation", 1, whole(1),
-        "Episodes per validation row, for pass@k.")
-    evaluation_concurrency: int | None = setting("evaluation", None, NONE | whole(1),
-        "The most validation conversations at once, besides training's. The default is `concurrency`.")
-    evaluation_temperature: float | None = setting("evaluation", None, NONE | number(),
-        "0 is greedy. The default is `temperature`.")
-    evaluation_top_p: float | None = setting("evaluation", None, NONE | number(0, 1),
-        "The default is `top_p`.")
-    num_samples_logged: int = setting("reporting", 2, whole(),
-        "Conversations per task, step and validation that go into `samples.txt`.")
-    # fmt: on
-
-    def resources(self, **settings: Any) -> Self:
-        """Split a number of GPUs between generators and learners."""
-        return self._set("resources", settings)
+    # For type checkers, which would otherwise take the types that these have in other algorithms.
+    max_lag: int
+    evaluation_duration: int | None
+    # One function or several.
+    generators: Any
+    stale_generators: Any
 
     def make_chat(self) -> Chat:
         return Chat(os.fspath(self.model), self.chat_template, self.tool_parser)

@@ -6,8 +6,17 @@ import numpy as np
 from torch import Tensor
 
 from rl.algorithms.algorithm import Algorithm
-from rl.algorithms.common.actor_critic import ActorCriticConfig, ActorCriticLearner, Terms, checked_values
-from rl.config.setting import POSITIVE, training
+from rl.algorithms.common.actor_critic import (
+    ActorCriticConfig,
+    ActorCriticLearner,
+    ActorCriticTraining,
+    Terms,
+    checked_values,
+)
+from rl.config import Setting, section, setter
+from rl.config.types import (
+    PositiveFloat,
+)
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
@@ -59,19 +68,30 @@ def vtrace_columns(
     return {Columns.VF_PREDS: values, Columns.VALUE_TARGETS: targets, Columns.ADVANTAGES: advantages}
 
 
-class IMPALAConfig(ActorCriticConfig):
+# fmt: off
+@section("training")
+class IMPALATraining(ActorCriticTraining):
+    """IMPALA's hyper-parameters."""
+
+    vtrace_clip_rho_threshold: Setting[PositiveFloat] = Setting(1.0,
+        "The cap on importance weights in the value targets.")
+    vtrace_clip_pg_rho_threshold: Setting[PositiveFloat] = Setting(1.0,
+        "The cap on importance weights in the advantages.")
+# fmt: on
+
+
+class IMPALAConfig(ActorCriticConfig, IMPALATraining):
     """IMPALA's settings."""
 
     default_algo = "IMPALA"
     default_learner_class = IMPALALearner
+    training = setter(IMPALATraining)
 
     max_lag = "auto"
     train_batch_size_per_learner = 512
     min_sample_timesteps_per_iteration = 4096
     grad_clip = 40.0
     vf_loss_coeff = 0.5
-    vtrace_clip_rho_threshold: float = training(1.0, POSITIVE, "The cap on importance weights in the value targets.")
-    vtrace_clip_pg_rho_threshold: float = training(1.0, POSITIVE, "The cap on importance weights in the advantages.")
 
 
 class IMPALA(Algorithm):

@@ -10,7 +10,12 @@ from torch import Tensor
 
 from rl.algorithms.common.actor_critic import gae_columns
 from rl.algorithms.common.offline import OfflineAlgorithm, OfflineConfig
-from rl.config.setting import NONE, POSITIVE, number, training
+from rl.config import Setting, section, sections, setter
+from rl.config.types import (
+    NonNegativeFloat,
+    PositiveFloat,
+    ZeroToOne,
+)
 from rl.core.learner import Learner
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.learner.settings import Settings
@@ -83,26 +88,33 @@ class MARWILLearner(Learner):
 
 
 # fmt: off
-class MARWILConfig(OfflineConfig):
+@section("training")
+class MARWILTraining(sections.Training):
+    """MARWIL's hyper-parameters."""
+
+    lambda_: Setting[ZeroToOne] = Setting(1.0,
+        "GAE's trade of bias, at 0, against variance, at 1.")
+    beta: Setting[NonNegativeFloat] = Setting(1.0,
+        "How strongly better actions are preferred. At 0 it clones, and trains a critic beside that.")
+    vf_coeff: Setting[NonNegativeFloat] = Setting(1.0,
+        "The weight of the value loss.")
+    max_advantage_weight: Setting[PositiveFloat | None] = Setting(20.0,
+        "The cap on a row's weight.")
+    moving_average_sqd_adv_norm_start: Setting[PositiveFloat] = Setting(100.0,
+        "The first value of the running mean of squared advantages, whose root scales them.")
+    moving_average_sqd_adv_norm_update_rate: Setting[ZeroToOne] = Setting(0.02,
+        "How far each minibatch moves that mean.")
+# fmt: on
+
+
+class MARWILConfig(OfflineConfig, MARWILTraining):
     """MARWIL's settings."""
 
     default_algo = "MARWIL"
     default_learner_class = MARWILLearner
+    training = setter(MARWILTraining)
 
     batch_mode = "complete_episodes"
-    lambda_: float = training(1.0, number(0, 1),
-        "GAE's trade of bias, at 0, against variance, at 1.")
-    beta: float = training(1.0, number(),
-        "How strongly better actions are preferred. At 0 it clones, and trains a critic beside that.")
-    vf_coeff: float = training(1.0, number(),
-        "The weight of the value loss.")
-    max_advantage_weight: float | None = training(20.0, NONE | POSITIVE,
-        "The cap on a row's weight.")
-    moving_average_sqd_adv_norm_start: float = training(100.0, POSITIVE,
-        "The first value of the running mean of squared advantages, whose root scales them.")
-    moving_average_sqd_adv_norm_update_rate: float = training(0.02, number(0, 1),
-        "How far each minibatch moves that mean.")
-    # fmt: on
 
     def needs_rewards(self) -> bool:
         return True

@@ -6,8 +6,19 @@ import numpy as np
 from torch import Tensor
 
 from rl.algorithms.algorithm import Algorithm
-from rl.algorithms.common.actor_critic import ActorCriticConfig, KLPenaltyLearner, KLPenaltySettings, Terms, gae_columns
-from rl.config.setting import NONE, POSITIVE, number, training
+from rl.algorithms.common.actor_critic import (
+    ActorCriticConfig,
+    ActorCriticTraining,
+    KLPenaltyLearner,
+    KLPenaltySettings,
+    Terms,
+    gae_columns,
+)
+from rl.config import Setting, section, setter
+from rl.config.types import (
+    PositiveFloat,
+    ZeroToOne,
+)
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
@@ -45,18 +56,30 @@ class PPOLearner(KLPenaltyLearner):
         return self.combine(module_id, batch, terms, policy, values)
 
 
-class PPOConfig(ActorCriticConfig, KLPenaltySettings):
+# fmt: off
+@section("training")
+class PPOTraining(ActorCriticTraining, KLPenaltySettings):
+    """PPO's hyper-parameters."""
+
+    lambda_: Setting[ZeroToOne] = Setting(0.95,
+        "GAE's trade of bias, at 0, against variance, at 1.")
+    clip_param: Setting[PositiveFloat] = Setting(0.2,
+        "How far the probability ratio may leave 1 and still pay.")
+    vf_clip_param: Setting[PositiveFloat | None] = Setting(None,
+        "A cap on each row's squared value error.")
+# fmt: on
+
+
+class PPOConfig(ActorCriticConfig, PPOTraining):
     """PPO's settings."""
 
     default_algo = "PPO"
     default_learner_class = PPOLearner
+    training = setter(PPOTraining)
 
     minibatch_size = 256
     num_epochs = 10
     use_kl_loss = True
-    lambda_: float = training(0.95, number(0, 1), "GAE's trade of bias, at 0, against variance, at 1.")
-    clip_param: float = training(0.2, POSITIVE, "How far the probability ratio may leave 1 and still pay.")
-    vf_clip_param: float | None = training(None, NONE | POSITIVE, "A cap on each row's squared value error.")
 
 
 class PPO(Algorithm):

@@ -4,21 +4,25 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from annotated_types import Ge, Le
 from torch import Tensor
 
-from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig
-from rl.config.setting import FLAG, POSITIVE, SCHEDULE, Kind, number, one_of, training
+from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig, ReplayTraining
+from rl.config import Setting, section, sections, setter
+from rl.config.types import (
+    PositiveFloat,
+    Schedule,
+)
 from rl.core.learner.adam import Adam
 from rl.core.learner.replay_learner import ReplayLearner
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.sac_module import SACModule
 from rl.data.columns import Columns
 from rl.ops.losses import masked_mean
-from rl.ops.schedules import Schedule
 
 # For discrete actions, the automatic target as a share of the entropy of a uniform choice among the legal ones.
 DISCRETE_ENTROPY_SHARE = 0.3
@@ -120,32 +124,39 @@ def _frozen(parameters: Iterable[Tensor]) -> Iterator[None]:
 
 
 # fmt: off
-class SACConfig(OffPolicyConfig):
+@section("training")
+class SACTraining(ReplayTraining):
+    """SAC's hyper-parameters."""
+
+    actor_lr: Setting[Schedule] = Setting(1e-3,
+        "The learning rate of the optimiser `policy`, or its schedule over env steps.")
+    critic_lr: Setting[Schedule] = Setting(1e-3,
+        "The learning rate of the optimisers `qf` and `qf_twin`, or its schedule over env steps.")
+    alpha_lr: Setting[Schedule] = Setting(1e-3,
+        "The learning rate of `alpha`, the temperature, or its schedule over env steps. At 0, it stays fixed.")
+    initial_alpha: Setting[PositiveFloat] = Setting(1.0,
+        "The first temperature: the weight of the entropy beside the rewards.")
+    target_entropy: Setting[Literal["auto"] | Annotated[float, Ge(-1e9), Le(1e9), "a number"]] = Setting("auto",
+        "What the temperature steers the entropy to. `auto` is −1 per continuous entry, or 0.3 ln(legal actions).")
+    twin_q: Setting[bool] = Setting(True,
+        "Train two critics, and trust the lower.")
+# fmt: on
+
+
+class SACConfig(OffPolicyConfig, SACTraining):
     """SAC's settings."""
 
     default_algo = "SAC"
     default_learner_class = SACLearner
     default_module_class = SACModule
-    not_applicable = (*OffPolicyConfig.not_applicable, "lr", "normalize_actions", "clip_actions")
+    environment = setter(sections.EnvWithOptions)  # type: ignore[assignment]
+    training = setter(SACTraining)
 
     num_envs_per_env_runner = 4
     train_batch_size_per_learner = 256
     env_steps_per_update = 20
     training_intensity = 128
     replay_buffer_config = {"capacity": 1_000_000}
-    actor_lr: Schedule = training(1e-3, SCHEDULE,
-        "The learning rate of the optimiser `policy`, or its schedule over env steps.")
-    critic_lr: Schedule = training(1e-3, SCHEDULE,
-        "The same for `qf` and `qf_twin`.")
-    alpha_lr: Schedule = training(1e-3, SCHEDULE,
-        "The same for `alpha`, the temperature. At 0 it stays fixed.")
-    initial_alpha: float = training(1.0, POSITIVE,
-        "The first temperature: the weight of the entropy beside the rewards.")
-    target_entropy: Any = training("auto", one_of("auto") | Kind("a number", number(-1e9, 1e9).accepts),
-        "What the temperature steers the entropy to. `auto` is −1 per continuous entry, or 0.3 ln(legal actions).")
-    twin_q: bool = training(True, FLAG,
-        "Train two critics, and trust the lower.")
-    # fmt: on
 
     def module_options(self) -> Mapping[str, Any]:
         return {"twin_q": self.twin_q, "initial_alpha": self.initial_alpha}

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from rl.algorithms.common.llm.algorithm import LLMAlgorithm
-from rl.algorithms.common.llm.config import LLMConfig
+from rl.algorithms.common.llm.config import LLMConfig, LLMEnvironment
 from rl.algorithms.common.llm.learner import LLMLearner
-from rl.config.setting import CHECKED_LATER, setting
+from rl.config import Setting, section, setter
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
 from rl.llm.rollout.chat_data import ChatData
@@ -22,30 +22,26 @@ class SFTLearner(LLMLearner):
         return {"total_loss": -fwd_out[Columns.ACTION_LOGP]}
 
 
-class SFTConfig(LLMConfig):
+# fmt: off
+@section("environment")
+class SFTEnvironment(LLMEnvironment):
+    """The written conversations."""
+
+    data: Setting[Any] = Setting(None,
+        "Rows with `messages` and any `tools`, or with `prompt` and `completion`: a list, or a JSONL or Parquet file.",
+        checked_later=True)
+# fmt: on
+
+
+class SFTConfig(LLMConfig, SFTEnvironment):
     """The settings of supervised training."""
 
     default_algo = "SFT"
     default_learner_class = SFTLearner
     driver_only = ("data",)
-    not_applicable = (
-        *LLMConfig.not_applicable,
-        "num_env_runners",
-        "num_cpus_per_env_runner",
-        "num_gpus_per_env_runner",
-        "max_lag",
-        "sample_timeout_s",
-        "evaluation_interval",
-        "evaluation_duration",
-    )
+    environment = setter(SFTEnvironment)  # type: ignore[assignment]
 
     lr = 2e-5
-    data: Any = setting(
-        "environment",
-        None,
-        CHECKED_LATER,
-        "Rows with `messages` and any `tools`, or with `prompt` and `completion`: a list, or a JSONL or Parquet file.",
-    )
 
 
 class SFT(LLMAlgorithm):

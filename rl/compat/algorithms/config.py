@@ -112,6 +112,19 @@ class AlgorithmConfig(core.AlgorithmConfig):
         """The spec of a module that this algorithm's learner can train."""
         return spec
 
+    # For type checkers: the inherited setters take RLlib's keywords too.
+    environment: Callable[..., Self]
+    env_runners: Callable[..., Self]
+    learners: Callable[..., Self]
+    training: Callable[..., Self]
+    rl_module: Callable[..., Self]
+    multi_agent: Callable[..., Self]
+    self_play: Callable[..., Self]
+    evaluation: Callable[..., Self]
+    reporting: Callable[..., Self]
+    fault_tolerance: Callable[..., Self]
+    debugging: Callable[..., Self]
+
     checkpointing, experimental = _section("checkpointing"), _section("experimental")
     exploration, offline_data = _section("exploration"), _section("offline_data")
     python_environment, resources = _section("python_environment"), _section("resources")

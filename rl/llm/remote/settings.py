@@ -16,8 +16,8 @@ def _setting(default: Any, doc: str, **limits: Any) -> Any:
 
 
 class ServerSettings(_Section):
-    host: str = _setting("127.0.0.1", "The address. Any but loopback needs an API key.", min_length=1)
-    port: int = _setting(8000, "0 takes a free one.", ge=0, le=65535)
+    host: str = _setting("127.0.0.1", "The address to listen on. Any but loopback needs an API key.", min_length=1)
+    port: int = _setting(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65535)
     name: str | None = _setting(None, "The model's name in requests. None means `rl_module.model`.")
     api_key_env: str = _setting(API_KEY_ENV, "The environment variable with the key, for the server and its clients.")
     max_request_bytes: int = _setting(4 << 20, "The largest request.", ge=1)
@@ -27,11 +27,11 @@ class ServerSettings(_Section):
 
 class OrchestratorSettings(_Section):
     servers: list[str] = _setting([], "URLs of `rl serve`, which `rl train` fills in. With none, it generates itself.")
-    stale_servers: list[str] = _setting([], "The same for the stale pool.")
+    stale_servers: list[str] = _setting([], "URLs of the `rl serve` processes of the stale pool.")
     wait_for_trainer: bool = _setting(
         True, "Pause at `max_lag`. If False, ship all `max_steps` batches, however old their weights, and exit."
     )
-    trainer_timeout_s: float = _setting(1800.0, "The longest such pause.", gt=0)
+    trainer_timeout_s: float = _setting(1800.0, "The longest pause for the trainer at `max_lag`.", gt=0)
     server_timeout_s: float = _setting(
         300.0, "The longest wait for a server that is away or full. In `rl eval` the default is 30.", gt=0
     )

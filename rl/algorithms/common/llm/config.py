@@ -1,13 +1,25 @@
 """The settings of every algorithm that trains a language model."""
 
+# Its setters take other keywords than those that they replace.
+# mypy: disable-error-code="assignment"
+
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from annotated_types import Ge, Predicate
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.config import setting as s
-from rl.config.sections import CommonSettings
-from rl.config.setting import FLAG, NONE, POSITIVE, TEXT, number, one_of, setting, whole
+from rl.config import Section, Setting, section, sections, setter
+from rl.config.setters import without
+from rl.config.types import (
+    NonNegativeFloat,
+    Options,
+    Path,
+    PositiveFloat,
+    PositiveInt,
+    Schedule,
+)
 from rl.core.rl_module.spec import Blueprint, RLModuleSpec
 from rl.llm.chat.template import Chat
 from rl.llm.model.module import NO_SPACE, CausalLMModule
@@ -17,75 +29,108 @@ from rl.training.assembly import callback_classes
 if TYPE_CHECKING:
     from rl.core.learner import LearnerGroup
 
-PATH = s.Kind("a string or a path", lambda value: isinstance(value, str | os.PathLike) and bool(os.fspath(value)))
-NAMES = s.Kind("a list of strings", lambda value: isinstance(value, list | tuple) and all(map(TEXT.accepts, value)))
-_INHERITED = {
-    *("num_env_runners", "num_cpus_per_env_runner", "num_gpus_per_env_runner", "max_lag", "sample_timeout_s"),
-    *("num_learners", "num_cpus_per_learner", "num_gpus_per_learner", "bucket_bytes", "learner_timeout_s"),
-    *("learner_class", "learner_config_dict", "num_epochs", "shuffle_batch_per_epoch", "grad_clip"),
-    *("lr", "lr_schedulers", "lr_scheduler_interval", "policies_to_train", "callbacks_class", "callback_functions"),
-    *("evaluation_interval", "evaluation_duration", "placement_timeout_s", "seed"),
-}
+
+Place = Annotated[Path, Predicate(os.fspath), "a string or a path"]  # The predicate refuses an empty one.
 
 
 # fmt: off
-class LLMConfig(AlgorithmConfig):
+@section("environment")
+class LLMEnvironment(Section):
+    """The limit on a conversation."""
+
+    _positional = "env"  # So that `environment("CartPole-v1")` is refused by name.
+
+    max_total_len: Setting[Annotated[int, Ge(2)]] = Setting(4096,
+        "The most tokens in a conversation.")
+
+
+@section("rl_module")
+class LanguageModel(Section):
+    """The model, and which of its weights are trained."""
+
+    model: Setting[Place | None] = Setting(None,
+        "A causal LM or a LoRA adapter: its hub name or its folder. `tiny` is a random one that needs no download.")
+    dtype: Setting[Literal["float32", "bfloat16"]] = Setting("float32",
+        "The type of the arithmetic, the generators and frozen weights. What is trained stays float32.")
+    lora_rank: Setting[PositiveInt | None] = Setting(None,
+        "Train LoRA adapters of this rank, and not the whole model.")
+    lora_alpha: Setting[PositiveFloat | None] = Setting(None,
+        "The adapters' scale is this over the rank. The default is twice the rank.")
+    lora_targets: Setting[Annotated[Sequence[str], "a list of strings"] | None] = Setting(None,
+        "The layers that get adapters, such as `q_proj`. The default is every linear layer but the head.")
+    gradient_checkpointing: Setting[bool] = Setting(False,
+        "Compute each layer again for its gradient, to save memory.")
+    chat_template: Setting[str | None] = Setting(None,
+        "A Jinja template in place of the tokenizer's.")
+
+
+@section("training", per_module=False)
+class LLMTraining(sections.OwnLearner, sections.Optimization, sections.Epochs):
+    """The hyper-parameters of training a language model."""
+
+    lr: Setting[Schedule] = Setting(1e-6,
+        "AdamW's learning rate, or its schedule over training steps.")
+    max_steps: Setting[PositiveInt | None] = Setting(None,
+        "The run's length. The last step is saved, and no rollout is started for a later one.")
+    prompts_per_batch: Setting[PositiveInt] = Setting(8,
+        "Prompts, or written conversations, per step over all learners.")
+    num_minibatches: Setting[PositiveInt] = Setting(1,
+        "Gradient steps per epoch.")
+    max_tokens_per_micro_batch: Setting[PositiveInt] = Setting(4096,
+        "Bounds memory, and does not change the gradient. Padding counts, and a longer sequence goes alone.")
+    loss_reduce_mode: Setting[Literal["token-mean", "seq-mean", "fixed-length"]] = Setting("token-mean",
+        "Average over all tokens; over each episode's, then over episodes; or divide by episodes × `fixed_length`.")
+    fixed_length: Setting[PositiveInt | None] = Setting(None,
+        "Dr. GRPO's constant. The default is `max_new_tokens`, or in SFT `max_total_len`.")
+    weight_decay: Setting[NonNegativeFloat] = Setting(0.0,
+        "The weight decay of the AdamW optimiser.")
+
+
+@section("checkpointing")
+class Checkpointing(Section):
+    """Where and when the run saves itself."""
+
+    save_path: Setting[Place | None] = Setting(None,
+        "The run's folder, for `global_step_N/`, logs and samples. A run that finds a checkpoint there resumes.")
+    save_interval: Setting[PositiveInt | None] = Setting(50,
+        "Save every this many steps, besides the last.")
+    max_checkpoints: Setting[PositiveInt | None] = Setting(None,
+        "Keep only this many of the latest.")
+
+
+@section("reporting")
+class LLMReporting(Section):
+    """Where each step is reported."""
+
+    console: Setting[bool] = Setting(True,
+        "Print a line per step and per validation.")
+    wandb: Setting[Options | None] = Setting(None,
+        "Log to Weights & Biases, with these arguments of `wandb.init`, such as `project`, `name` and `mode`.")
+# fmt: on
+
+
+class LLMConfig(AlgorithmConfig, LLMEnvironment, LanguageModel, LLMTraining, Checkpointing, LLMReporting):
+    """It shares `learners`, `callbacks` and `debugging` with every algorithm, and has its own version of the rest."""
+
     default_module_class = CausalLMModule
-    not_applicable = tuple(name for name in vars(CommonSettings) if name[0] != "_" and name not in _INHERITED)
+    environment = setter(LLMEnvironment)
+    env_runners = without(sections.EnvRunners)
+    framework = setter(sections.FrameworkName)
+    training = setter(LLMTraining)
+    rl_module = setter(LanguageModel)
+    multi_agent = setter(sections.TrainedModules)
+    self_play = without(sections.SelfPlay)
+    offline_data = without(sections.Recording)
+    evaluation = without(sections.Evaluation)
+    reporting = setter(LLMReporting)
+    fault_tolerance = setter(sections.Deadlines)
+    checkpointing = setter(Checkpointing)
 
     compile = False
     grad_clip = 1.0
-    lr: Any = setting("training", 1e-6, s.SCHEDULE,
-        "AdamW's learning rate, or its schedule over training steps.")
-
-    model: Any = setting("rl_module", None, NONE | PATH,
-        "A causal LM or a LoRA adapter: its hub name or its folder. `tiny` is a random one that needs no download.")
-    dtype: str = setting("rl_module", "float32", one_of("float32", "bfloat16"),
-        "Of the arithmetic, the generators and frozen weights. Trained weights and the optimiser stay float32.")
-    lora_rank: int | None = setting("rl_module", None, NONE | whole(1),
-        "Train LoRA adapters of this rank, and not the whole model.")
-    lora_alpha: float | None = setting("rl_module", None, NONE | POSITIVE,
-        "The adapters' scale is this over the rank. The default is twice the rank.")
-    lora_targets: Any = setting("rl_module", None, NONE | NAMES,
-        "The layers that get adapters, such as `q_proj`. The default is every linear layer but the head.")
-    gradient_checkpointing: bool = setting("rl_module", False, FLAG,
-        "Compute each layer again for its gradient, to save memory.")
-    chat_template: str | None = setting("rl_module", None, NONE | TEXT,
-        "A Jinja template in place of the tokenizer's.")
-    max_total_len: int = setting("environment", 4096, whole(2),
-        "The most tokens in a conversation.")
-
-    max_steps: int | None = setting("training", None, NONE | whole(1),
-        "The run's length. The last step is saved, and no rollout is started for a later one.")
-    prompts_per_batch: int = setting("training", 8, whole(1),
-        "Prompts, or written conversations, per step over all learners.")
-    num_minibatches: int = setting("training", 1, whole(1),
-        "Gradient steps per epoch.")
-    max_tokens_per_micro_batch: int = setting("training", 4096, whole(1),
-        "Bounds memory, and does not change the gradient. Padding counts, and a longer sequence goes alone.")
-    loss_reduce_mode: str = setting("training", "token-mean", one_of("token-mean", "seq-mean", "fixed-length"),
-        "Average over all tokens; over each episode's, then over episodes; or divide by episodes × `fixed_length`.")
-    fixed_length: int | None = setting("training", None, NONE | whole(1),
-        "Dr. GRPO's constant. The default is `max_new_tokens`, or in SFT `max_total_len`.")
-    weight_decay: float = setting("training", 0.0, number(),
-        "AdamW's.")
-
-    save_path: Any = setting("checkpointing", None, NONE | PATH,
-        "The run's folder, for `global_step_N/`, logs and samples. A run that finds a checkpoint there resumes.")
-    save_interval: int | None = setting("checkpointing", 50, NONE | whole(1),
-        "Save every this many steps, besides the last.")
-    max_checkpoints: int | None = setting("checkpointing", None, NONE | whole(1),
-        "Keep only this many of the latest.")
-
-    console: bool = setting("reporting", True, FLAG,
-        "Print a line per step and per validation.")
-    wandb: Any = setting("reporting", None, NONE | s.DICT,
-        "Log to Weights & Biases, with these arguments of `wandb.init`, such as `project`, `name` and `mode`.")
-    # fmt: on
-
-    def checkpointing(self, **settings: Any) -> Self:
-        """Where and when the run saves itself."""
-        return self._set("checkpointing", settings)
+    # The code that reads these has made sure that they are set.
+    model: Any
+    save_path: Any
 
     def module_options(self) -> Mapping[str, Any]:
         options = {name: self[name] for name in ("dtype", "lora_rank", "lora_alpha", "lora_targets")}
