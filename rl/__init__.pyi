@@ -73,6 +73,7 @@ from rl.services.loading import load_config as load_config
 from rl.policy import load_policy as load_policy
 from rl.env.copies import make_multi_agent as make_multi_agent
 from rl.ops.losses import masked_mean as masked_mean
+from rl.presets import preset as preset
 from rl.env.registry import register_env as register_env
 from rl import algorithms as algorithms
 from rl import arena as arena

@@ -17,7 +17,8 @@ HEAD = """# Settings
 
 Each section is a method of `AlgorithmConfig`, and each setting is a typed keyword of it and an attribute of the config.
 Editors complete the keywords, a type checker refuses a wrong name or type, and `help(config.training)` explains them.
-At run time, names are checked at once and values at `build()`. No value is converted, and NumPy's numbers count as Python's.
+At run time, names are checked at once and values at `build()`. No value is converted, and NumPy's numbers count as
+Python's.
 
 A † marks what `algorithm_config_overrides_per_module` may set. A default without an algorithm's name is that of all in
 its part of this page. [Language models](#language-models) have the second part.

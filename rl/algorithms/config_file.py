@@ -18,6 +18,7 @@ from rl.callbacks import HOOKS
 from rl.checkpoint import names
 from rl.checkpoint.encoding import space_arguments
 from rl.config.checkpoints import Checkpoints
+from rl.config.sections import SCHEDULERS
 from rl.config.setters import settings_of
 from rl.config.setting import Setting
 from rl.connectors import Connector
@@ -26,7 +27,6 @@ from rl.run.limits import checked_limits
 
 # `{_use: "module:name", **arguments}` is that class or function, with the arguments bound.
 USE = "_use"
-SCHEDULERS = [name for name in lr_scheduler.__all__ if name != "LRScheduler"]
 # Keys whose value is code wherever they stand, and those that hold other settings by name.
 _CODE_KEYS = ("module_class", "policies_to_train", *HOOKS)
 _NESTED = {"evaluation_config": 1, "algorithm_config_overrides_per_module": 2}

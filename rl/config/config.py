@@ -93,12 +93,14 @@ class Config(
     def _all_settings(cls) -> dict[str, Setting]:
         """With those that do not apply. A subclass's declaration or default wins over its bases'."""
         found: dict[str, Setting] = {}
-        met: set[int] = set()  # A section repeats its bases' settings, which must not undo a default that was assigned.
+        # A section repeats its bases' settings, which must not undo a default that has been assigned since.
+        met: set[tuple[type, str]] = set()
         for owner in reversed([base for base in cls.__mro__ if not is_section(base)]):
             for section in [*filter(is_section, owner.__bases__), *filter(None, map(section_of, vars(owner).values()))]:
-                new = {name: own for name, own in settings_of(section).items() if id(own) not in met}
-                found |= new
-                met |= set(map(id, new.values()))
+                for name, declared in settings_of(section).items():
+                    if (declared.declared_in, name) not in met:
+                        met.add((declared.declared_in, name))
+                        found[name] = declared
             for name, value in vars(owner).items():
                 if isinstance(value, Setting):
                     found[name] = value

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
 from pydantic.json_schema import GenerateJsonSchema
-from torch.optim import lr_scheduler
 
+from rl.config.sections import SCHEDULERS
 from rl.config.setting import Setting, list_validator
 
 Schema = dict[str, Any]
-SCHEDULERS = [name for name in lr_scheduler.__all__ if name != "LRScheduler"]
 NAME_PATTERN = r"^[^\s:\d][^\s:]*:[^\s:\d][^\s:]*$"
 CODE = {"$ref": "#/$defs/code"}
 _NAME = {"anyOf": [{"type": "string", "pattern": NAME_PATTERN}, {"enum": SCHEDULERS}]}
@@ -26,9 +24,6 @@ class _FileSchema(GenerateJsonSchema):
         return {"allOf": [_CODE_DEFINITION]}
 
     is_instance_schema = is_subclass_schema = callable_schema
-
-    def dataclass_schema(self, schema: Any) -> Any:
-        return self.callable_schema(schema) if schema["cls"] is EnvSpec else super().dataclass_schema(schema)
 
 
 def setting_schema(declared: Setting, definitions: Schema) -> Schema:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from gymnasium.envs.registration import EnvSpec
+from torch.optim import lr_scheduler
 
 from rl.callbacks import HOOKS
 from rl.config.setters import Section, section
@@ -25,11 +25,17 @@ from rl.core.rl_module.model_config import DefaultModelConfig
 from rl.core.rl_module.spec import MultiRLModuleSpec, RLModuleSpec
 from rl.weights.packing import BUCKET_BYTES
 
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
+else:
+    EnvSpec = Function  # Pydantic cannot read its fields, and a file could only name one.
+
 __all__ = ["Discount", "EnvRunners", "Environment", "Evaluation", "LearningRate", "Minibatches", "Training", "Updates"]
 
 ModuleIDs = Annotated[
     set[str] | frozenset[str] | Sequence[str] | dict[str, Any], "a set, list or dict of module ids, which are strings"
 ]
+SCHEDULERS = [name for name in lr_scheduler.__all__ if name != "LRScheduler"]  # A file gives these by bare name.
 Schedulers = Annotated[
     Functions | Mapping[Any, Functions | Mapping[Any, Functions | None] | None] | None,
     "a function from optimiser to scheduler, a list of them, or a dict of those",

@@ -6,6 +6,7 @@ To a type checker a section is a dataclass, and `setter` gives its constructor's
 import inspect
 from collections.abc import Callable
 from dataclasses import InitVar
+from functools import cache
 from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar, dataclass_transform, get_args, get_origin, overload
 
 from typing_extensions import TypeAliasType
@@ -19,18 +20,18 @@ T = TypeVar("T")
 class Section:
     """The base of every section. An instance holds what one call of its setter was given."""
 
-    _name: ClassVar[str]
+    _section_name: ClassVar[str]
     _positional: ClassVar[str | None] = None  # The keyword that may also come first without its name. None leaves it.
 
     def __init__(self, /, *values: Any, **given: Any) -> None:
         first = self._positional
         if len(values) > (first is not None and first not in given):
-            raise TypeError(f"{self._name}() was given {values[-1]!r:.80} without a name. Give it as a keyword.")
+            raise TypeError(f"{self._section_name}() was given {values[-1]!r:.80} without a name. Give it as a keyword.")
         given = {first: values[0], **given} if first and values else given
         vars(self).update({name: value for name, value in given.items() if name != first or value is not None})
 
     def _apply_to(self, config: Any) -> None:
-        config._set(self._name, vars(self))
+        config._set(self._section_name, vars(self))
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -47,7 +48,8 @@ def section(name: str, *, per_module: bool | None = None, kw_only: bool = True) 
         for key in {**annotations, **vars(cls)}:
             value, annotation = vars(cls).get(key), annotations.get(key)
             if isinstance(value, Setting) and get_origin(annotation) is Setting:
-                value.section, value.annotation, value.has_tested_default = name, get_args(annotation)[0], is_ours(cls)
+                value.section, value.annotation = name, get_args(annotation)[0]
+                value.declared_in, value.has_tested_default = cls, is_ours(cls)
                 if value.per_module is None:
                     value.per_module = name == "training" if per_module is None else per_module
             elif not (key.startswith("_") or isinstance(annotation, InitVar)):
@@ -55,7 +57,7 @@ def section(name: str, *, per_module: bool | None = None, kw_only: bool = True) 
                     f'{cls.__name__}.{key} is no setting. Write {key}: Setting[TYPE] = Setting(DEFAULT, "Meaning."). '
                     "To change only a default, assign it in the config class."
                 )
-        cls._name = name
+        cls._section_name = name
         return cls
 
     return declare
@@ -63,9 +65,10 @@ def section(name: str, *, per_module: bool | None = None, kw_only: bool = True) 
 
 def is_section(cls: Any) -> bool:
     """A config extends its sections, but is none."""
-    return isinstance(cls, type) and issubclass(cls, Section) and "_name" in vars(cls)
+    return isinstance(cls, type) and issubclass(cls, Section) and "_section_name" in vars(cls)
 
 
+@cache
 def settings_of(section: type) -> dict[str, Setting]:
     """A section's settings: those of its bases, in their order, and then its own."""
     names = [name for base in section.__bases__ if is_section(base) for name in settings_of(base)]
@@ -113,7 +116,8 @@ def without(section: type[Section]) -> Setter[[]]:
     """The method for a section of which nothing applies to an algorithm. It refuses each setting by name."""
     method: Any = setter(section)
     method.section, method.__doc__ = Section, "None of this section's settings applies to this algorithm."
-    del method.__signature__
+    self, *_, others = method.__signature__.parameters.values()
+    method.__signature__ = inspect.Signature([self, others])
     return method
 
 
@@ -122,7 +126,7 @@ def _describe(method: Any, section: Any) -> None:
     if not is_section(section):
         raise TypeError(f'setter() takes a section, and {section!r:.80} is none. Decorate it with @section("NAME").')
     settings, first, parameter = settings_of(section), section._positional, inspect.Parameter
-    method.section, method.__name__, method.__qualname__ = section, section._name, section._name
+    method.section, method.__name__, method.__qualname__ = section, section._section_name, section._section_name
     lines = [f"    {name}: {declared.doc}" for name, declared in settings.items()]
     method.__doc__ = "\n".join([inspect.getdoc(section) or "", "", "Args:", *lines])
     default = None if first in settings else getattr(section, first or "", None)

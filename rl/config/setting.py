@@ -33,6 +33,7 @@ class Setting(Generic[T]):
 
     # The `section` decorator fills these in.
     section = ""
+    declared_in: type = object
     annotation: Any = Any
     has_tested_default = False
 

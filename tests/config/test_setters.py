@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from dataclasses import InitVar
+from pathlib import Path
 
 import cloudpickle
 import pytest
@@ -11,7 +12,8 @@ import rl
 from rl.algorithms import setting as kinds
 from rl.algorithms.ppo import PPOTraining
 from rl.callbacks import HOOKS
-from rl.config import Setting, section, sections, setter
+from rl.checkpoint.moved import unpickle
+from rl.config import Section, Setting, section, sections, setter
 from rl.config.types import NonNegativeFloat
 from tests.processes import run_forked
 
@@ -73,6 +75,24 @@ def test_a_subclass_is_pickled_by_value_for_another_process(make, tmp_path):
     )
     (tmp_path / "load.py").write_text(script)
     assert run_forked("load.py", cwd=tmp_path).split() == ["2", "0.5", "256", "False"]
+
+
+def test_a_subclass_that_the_first_release_pickled_loads():
+    """It declares `hooks` as CALLABLES and `decay` as SCHEDULERS, sets `gamma = 0.5`, and switches `lambda_` off."""
+    config = unpickle((Path(__file__).parents[1] / "fixtures/pickles/config-subclass.pickle").read_bytes())()
+    config.training(hooks=[print], decay={"a": print}).validate()
+    assert (config.gamma, config.minibatch_size) == (0.5, 256) and "lambda_" not in config.declared_settings()
+    with pytest.raises(ValueError, match="is 3, but must be a class or function"):
+        config.training(hooks=3).validate()
+
+
+def test_a_new_section_is_a_new_method():
+    @section("curriculum")
+    class Curriculum(Section):
+        stages: Setting[int] = Setting(1, "How many stages there are.")
+
+    config = type("Mine", (rl.PPOConfig,), {"curriculum": setter(Curriculum)})().curriculum(stages=3)
+    assert config.to_dict()["stages"] == 3 and not config.declared_settings()["stages"].per_module
 
 
 def test_a_subclasss_own_methods_may_add_attributes():

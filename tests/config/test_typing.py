@@ -85,14 +85,12 @@ def errors(tmp_path_factory):
     return re.findall(r"(\w+)\.py:(\d+): error: (.*)  \[([\w-]+)\]$", report, re.MULTILINE)
 
 
-@pytest.mark.xdist_group("typing")
 def test_mypy_refuses_each_wrong_keyword_and_no_right_one(errors):
     lines = enumerate(PROGRAM.splitlines(), 1)
     expected = [(number, code) for number, line in lines for code in line.partition("  # ")[2].split()]
     assert sorted((int(line), code) for file, line, _, code in errors if file == "program") == expected
 
 
-@pytest.mark.xdist_group("typing")
 def test_mypy_accepts_the_settings_in_the_manual_and_the_examples(errors):
     about_settings = re.compile(r"keyword argument|Domain|positional argument")
     assert errors and [error for error in errors if error[0] != "program" and about_settings.search(error[2])] == []
