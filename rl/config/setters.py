@@ -26,7 +26,9 @@ class Section:
     def __init__(self, /, *values: Any, **given: Any) -> None:
         first = self._positional
         if len(values) > (first is not None and first not in given):
-            raise TypeError(f"{self._section_name}() was given {values[-1]!r:.80} without a name. Give it as a keyword.")
+            raise TypeError(
+                f"{self._section_name}() was given {values[-1]!r:.80} without a name. Give it as a keyword."
+            )
         given = {first: values[0], **given} if first and values else given
         vars(self).update({name: value for name, value in given.items() if name != first or value is not None})
 
@@ -76,7 +78,7 @@ def settings_of(section: type) -> dict[str, Setting]:
     return {name: getattr(section, name) for name in names}
 
 
-def section_of(method: Any) -> type[Section] | None:
+def section_of(method: Any) -> type | None:
     """The section of a method that `setter` made."""
     return getattr(method, "section", None) if inspect.isfunction(method) else None
 

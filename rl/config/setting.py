@@ -115,7 +115,7 @@ def _with_python_numbers(value: Any) -> Any:
 
 
 class Kind:
-    """What `rl/cli/plan.py` and `rl/run/checkpoint_series.py` check their values with."""
+    """What `rl/cli/plan.py` checks its values with."""
 
     def __init__(self, wanted: str, accepts: Any) -> None:
         self.wanted, self.accepts = wanted, accepts
