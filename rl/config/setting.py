@@ -78,15 +78,10 @@ class Setting(Generic[T]):
         return self.has_tested_default and is_alike and repr(value) == repr(default)
 
     def _fault(self, value: Any) -> str | None:
-        from pydantic import ValidationError
-
-        given = _with_python_numbers(dict(value) if isinstance(value, Mapping) else value)
-        try:
-            (result,) = list_validator(self.annotation).validate_python([given])
-        except ValidationError as error:
-            return error.errors()[0]["msg"]
-        # Even in strict mode, pydantic takes anything with `__float__` for a float, such as a tensor.
-        return "Input should be a number" if type(result) is float and type(given) not in (int, float) else None
+        """The value may pass as it is, or with a dict for its mapping and Python's numbers for NumPy's."""
+        return _pydantics_fault(self.annotation, value) and _pydantics_fault(
+            self.annotation, _with_python_numbers(dict(value) if isinstance(value, Mapping) else value)
+        )
 
 
 @cache
@@ -103,6 +98,17 @@ def is_search_space(value: Any) -> bool:
 
 def is_ours(cls: type) -> bool:
     return cls.__module__.startswith("rl.")
+
+
+def _pydantics_fault(annotation: Any, value: Any) -> str | None:
+    from pydantic import ValidationError
+
+    try:
+        (result,) = list_validator(annotation).validate_python([value])
+    except ValidationError as error:
+        return error.errors()[0]["msg"]
+    # Even in strict mode, pydantic takes anything with `__float__` for a float, such as a tensor.
+    return "Input should be a number" if type(result) is float and type(value) not in (int, float) else None
 
 
 def _with_python_numbers(value: Any) -> Any:

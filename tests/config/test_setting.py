@@ -1,8 +1,10 @@
 """The check of one value against its setting's type."""
 
 from decimal import Decimal
+from types import MappingProxyType
 from typing import Annotated
 
+import gymnasium as gym
 import numpy as np
 import pydantic
 import pytest
@@ -36,13 +38,15 @@ def test_every_default_is_of_its_type_and_every_type_has_words(algo):
         ("PPO", "gamma", 1),
         ("PPO", "lr", ((0, np.float64(1)), (np.int64(9), 0))),
         ("PPO", "policies", frozenset("ab")),
+        ("PPO", "env_config", MappingProxyType({"size": 3})),
+        ("BC", "observation_space", gym.spaces.Dict(a=gym.spaces.Discrete(2))),
         ("DQN", "n_step", (np.int64(1), 3)),
         ("DQN", "replay_buffer_config", {"capacity": 1e5, "beta": [[0, 0.4], [9, 1]]}),
     ],
 )
 def test_a_value_is_accepted_and_kept_as_it_is(algo, name, value):
     config = rl.AlgorithmConfig(algo).update_from_dict({name: value})
-    config.validate()
+    config.declared_settings()[name].check(name, config[name])
     assert repr(config[name]) == repr(value)
 
 
