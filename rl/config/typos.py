@@ -34,7 +34,7 @@ def warn_of_class_body(cls: type, settings: Collection[str], not_applicable: Col
     known = [*settings, *(name for name, value in inherited.items() if not inspect.isroutine(value))]
     for name, value in vars(cls).items():
         if name in not_applicable and name not in vars(cls).get("not_applicable", ()):
-            warnings.warn(f"{name} does not apply to {cls.__name__}, so its default has no effect.", stacklevel=3)
+            warnings.warn(f"{name} does not apply to {cls.__name__}. Drop the default that it assigns.", stacklevel=3)
         elif name not in settings and name not in inherited and not inspect.isroutine(value):
             _warn_if_misspelt(cls, name, known, 4)
     for name in not_applicable:
