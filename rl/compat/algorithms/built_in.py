@@ -1,5 +1,8 @@
 """Each algorithm with RLlib's defaults. A test compares them with the installed RLlib's."""
 
+# Mypy may come here before it has inferred the setters of each class's second base, and then cannot compare the two.
+# mypy: disable-error-code="misc"
+
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -78,7 +81,7 @@ class APPOConfig(IMPALAConfig, appo.APPOConfig):
     """APPO's settings, with RLlib's defaults and spellings."""
 
     core_class = appo.APPOConfig
-    default_learner_class = learners.APPOTorchLearner
+    default_learner_class: ClassVar[Any] = learners.APPOTorchLearner
     rllib_defaults = {
         **IMPALAConfig.rllib_defaults,
         "lambda_": 1.0,
