@@ -9,6 +9,7 @@ VIDEO = ["imageio[ffmpeg]>=2.31", "pygame-ce>=2.4"]
 LLM = [
     "fastapi>=0.110",
     "httpx>=0.27",
+    "huggingface_hub",
     "jinja2>=3.1",
     "peft>=0.22",
     "transformers>=5.27",
@@ -21,6 +22,8 @@ DEV = [
     "gymnasium[mujoco]",
     "hypothesis",
     "import-linter",
+    "jedi>=0.20",
+    "jsonschema",
     "mypy",
     "openai",
     "pettingzoo",
@@ -51,6 +54,7 @@ setup(
     packages=find_packages(include=["rl", "rl.*"]),
     package_data={"": ["py.typed", "*.pyi"], "rl.presets": ["*.yaml"]},
     install_requires=[
+        "annotated-types>=0.6",
         "cloudpickle>=2.2",
         "gymnasium>=1.1",
         "jax>=0.10",
@@ -69,6 +73,7 @@ setup(
         "tensorboard>=2.14",
         "threadpoolctl>=3.1",
         "torch>=2.6",
+        "typing_extensions>=4.6",
     ],
     extras_require={
         "rllib": RLLIB,

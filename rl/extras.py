@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 # By extra of setup.py: what is imported from it. RLlib's own code comes with Ray, and its dependencies do not.
 EXTRAS = {
-    "llm": ("transformers", "peft", "fastapi", "httpx", "jinja2", "uvicorn"),
+    "llm": ("transformers", "peft", "fastapi", "httpx", "huggingface_hub", "jinja2", "uvicorn"),
     "minari": ("minari", "h5py"),
     "onnx": ("onnx", "onnxruntime"),
     "rllib": ("tree", "lz4"),

@@ -63,7 +63,6 @@ PLUMBING = {
         "trained_parameters weights_to_publish"
     ),
     "LearnerGroup": "__init__ add_module check_state remove_module",
-    "LLMAlgorithm": "make_report",
     "LLMConfig": "blueprint hooks_in_use make_chat planned refuse_idle",
     "MetricsLogger": "absorb drain reduce_flat",
     "MultiAgentEpisode": "__init__ extend from_state get_state promise_modules",

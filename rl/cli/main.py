@@ -113,6 +113,9 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("presets", "presets", "List the tuned settings, or print one as a config file.", seed=False)
     add("name", nargs="?", metavar="NAME", help="the preset to print")
 
+    add = command("schema", "schema", "Print a JSON Schema for config files.", seed=False)
+    add("algo", nargs="?", help="a name or MODULE:CLASS (default: all)")
+
     llm.add_commands(command)
     compat.add_commands(command)
     return parser

@@ -7,18 +7,14 @@ from typing import Any
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.algorithms.config_file import from_document, other_reading, to_document
+from rl.algorithms.config_file import checked_checkpoints, from_document, to_document
 from rl.cli.defaults import default_config
 from rl.config.documents import is_config_file, read_document, with_overrides
-from rl.config.setting import NONE, POSITIVE, TEXT, whole
 from rl.env.registry import resolve
-from rl.errors import suggest
 from rl.presets import find_preset
 from rl.run.folder import RESOLVED
 from rl.run.limits import checked_limits
 from rl.run.results import ELO, LIMITS, LOG_PROB, RETURN
-
-SAVING = {"every": NONE | whole(1), "every_seconds": NONE | POSITIVE, "keep": NONE | whole(1), "best_by": TEXT}
 
 
 @dataclass
@@ -104,13 +100,8 @@ def _starting_point(args: argparse.Namespace) -> Plan:
 
 
 def _from(document: dict[str, Any], file: str | Path | None) -> Plan:
-    saving, where = document.pop("checkpoints", None) or {}, f"{file}: " if file else ""
-    if not isinstance(saving, dict):
-        raise ValueError(f"{where}checkpoints is {saving!r:.80}, but must hold settings by name: {', '.join(SAVING)}.")
-    for name, value in saving.items():
-        if name not in SAVING:
-            raise ValueError(f"{where}checkpoints has no setting {name!r}.{suggest(name, SAVING, 'Settings')}")
-        saving[name] = other_reading(value)
-        if not SAVING[name].accepts(saving[name]):
-            raise ValueError(f"{where}checkpoints.{name} is {value!r:.80}, but must be {SAVING[name].wanted}.")
+    try:
+        saving = checked_checkpoints(document.pop("checkpoints", None) or {})
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}" if file else str(error)) from error
     return Plan(*from_document(document, file), saving, file)

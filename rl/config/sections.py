@@ -326,7 +326,7 @@ class Debugging(Section):
     """The seed."""
 
     seed: Setting[NonNegativeInt | None] = Setting(None,
-        "Gives every env, runner and learner its own stream, and seeds the global generators.")
+        "Gives each env, runner and learner its own stream, and the run its own states of the global generators.")
 # fmt: on
 
 

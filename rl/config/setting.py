@@ -118,22 +118,3 @@ def _with_python_numbers(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(_with_python_numbers, value))
     return {key: _with_python_numbers(item) for key, item in value.items()} if type(value) is dict else value
-
-
-class Kind:
-    """What `rl/cli/plan.py` checks its values with."""
-
-    def __init__(self, wanted: str, accepts: Any) -> None:
-        self.wanted, self.accepts = wanted, accepts
-
-    def __or__(self, other: "Kind") -> "Kind":
-        return Kind(f"{self.wanted}, or {other.wanted}", lambda value: self.accepts(value) or other.accepts(value))
-
-
-def whole(low: int) -> Kind:
-    return Kind(f"a whole number of at least {low}", lambda v: type(n := _with_python_numbers(v)) is int and n >= low)
-
-
-NONE = Kind("None", lambda value: value is None)
-POSITIVE = Kind("a number above 0", lambda value: type(value) in (int, float) and value > 0)
-TEXT = Kind("a string", lambda value: isinstance(value, str))

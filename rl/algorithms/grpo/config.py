@@ -82,7 +82,7 @@ class Rollouts(Section):
     top_k: Setting[PositiveInt | None] = Setting(None,
         "Sample from this many of the likeliest tokens.")
     max_lag: Setting[NonNegativeInt] = Setting(1,
-        "New rollouts pause while the batches shipped are more than this ahead of the generators' weights.")
+        "New rollouts pause while the batches delivered are more than this ahead of the generators' weights.")
     max_off_policy_steps: Setting[NonNegativeInt | None] = Setting(8,
         "Drop an episode whose oldest fresh-pool token is more than this many steps old when it is batched.")
     filters: Setting[Filters] = Setting({},

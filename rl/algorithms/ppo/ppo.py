@@ -15,10 +15,7 @@ from rl.algorithms.common.actor_critic import (
     gae_columns,
 )
 from rl.config import Setting, section, setter
-from rl.config.types import (
-    PositiveFloat,
-    ZeroToOne,
-)
+from rl.config.types import PositiveFloat, ZeroToOne
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch

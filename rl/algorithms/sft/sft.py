@@ -28,7 +28,7 @@ class SFTEnvironment(LLMEnvironment):
     """The written conversations."""
 
     data: Setting[Any] = Setting(None,
-        "Rows with `messages` and any `tools`, or with `prompt` and `completion`: a list, or a JSONL or Parquet file.",
+        "Rows with `messages` and any `tools`, or with `prompt` and `completion`: a list, or the path of a table.",
         checked_later=True)
 # fmt: on
 

@@ -35,6 +35,11 @@ def _noting_requests(func: Callable[..., Any], worker: Any, **kwargs: Any) -> tu
 class _Group:
     algorithm: Any
 
+    @classmethod
+    def adopt(cls, group: Any, algorithm: Any) -> None:
+        """Make a group that you have built one of this class. An algorithm's own groups already are."""
+        group.__class__, group.algorithm = cls, algorithm
+
     def _granting(self, outcomes: list[tuple[Any, dict[str, Any]]]) -> list[Any]:
         asked = outcomes[0][1] if outcomes else {}
         if "policy_mapping_fn" in asked:
