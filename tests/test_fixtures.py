@@ -14,6 +14,7 @@ import torch
 from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
+from rl.cli.main import main
 from rl.weights import FolderTransport
 from tests.helpers import same, small
 
@@ -65,6 +66,14 @@ def test_a_checkpoint_of_format_1_acts_as_it_did_and_trains_on(name):
 def test_a_weight_folder_of_format_1_loads(tmp_path):
     store = rl.WeightStore(FolderTransport(shutil.copytree(FIXTURES / "weights", tmp_path / "weights")))
     assert store.handle("policy").version == 1 and same(store.handle("policy").load(), WEIGHTS)
+
+
+def test_a_released_run_folder_resumes_and_keeps_its_results(tmp_path):
+    run = shutil.copytree(FIXTURES / "run_folder", tmp_path / "run")
+    before = (run / "result.jsonl").read_text()
+    assert main(["train", "--resume", str(run), "--stop-iterations", "3"]) == 0
+    after = (run / "result.jsonl").read_text()
+    assert after.startswith(before) and json.loads(after.removeprefix(before))["num_env_steps_sampled_lifetime"] == 192
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ class OrchestratorSettings(_Section):
     servers: list[str] = _setting([], "URLs of `rl serve`, which `rl train` fills in. With none, it generates itself.")
     stale_servers: list[str] = _setting([], "URLs of the `rl serve` processes of the stale pool.")
     wait_for_trainer: bool = _setting(
-        True, "Pause at `max_lag`. If False, ship all `max_steps` batches, however old their weights, and exit."
+        True, "Pause at `max_lag`. If False, write all `max_steps` batches, however old their weights, and exit."
     )
     trainer_timeout_s: float = _setting(1800.0, "The longest pause for the trainer at `max_lag`.", gt=0)
     server_timeout_s: float = _setting(
