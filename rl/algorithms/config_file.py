@@ -24,6 +24,7 @@ from rl.config.setting import Setting
 from rl.connectors import Connector
 from rl.errors import suggest
 from rl.run.limits import checked_limits
+from rl.runtime import imports
 
 # `{_use: "module:name", **arguments}` is that class or function, with the arguments bound.
 USE = "_use"
@@ -68,7 +69,7 @@ def to_document(config: AlgorithmConfig) -> dict[str, Any]:
             value = _plain(f"{declared.section}.{name}", config[name])
             document.setdefault(declared.section, {})[name] = _absolute(value) if name in _PATHS else value
     modules = {name.partition(":")[0].partition(".")[0] for _, name in _NAMED.values()} - {"rl"}
-    if folders := [f for f in names.import_folders if any(PathFinder.find_spec(top, [f]) for top in modules)]:
+    if folders := [f for f in imports.folders if any(PathFinder.find_spec(top, [f]) for top in modules)]:
         document["import_from"] = folders
     return document
 

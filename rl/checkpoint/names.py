@@ -15,16 +15,11 @@ from rl.errors import suggest
 from rl.runtime import imports
 
 NAME = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
-# The folders that config files and checkpoints have named. A resolved config lists those that it needs.
-import_folders: list[str] = []
 
 
 def import_from(folders: Iterable[str | os.PathLike[str]]) -> None:
     """Let named code be found in these folders if nothing else has its module, here and in our workers."""
-    for folder in (str(Path(given).expanduser().resolve()) for given in folders):
-        if folder not in import_folders:
-            import_folders.append(folder)
-    imports.add(import_folders)
+    imports.add(str(Path(folder).expanduser().resolve()) for folder in folders)
 
 
 def find_named(name: str) -> Any:

@@ -13,9 +13,9 @@ from rl import load_config
 from rl.algorithms import config_file
 from rl.algorithms.config_file import from_document, to_document
 from rl.algorithms.registry import ALGORITHMS
-from rl.checkpoint import names
 from rl.cli.main import main
 from rl.config.documents import read_document, to_yaml, with_overrides
+from rl.runtime import imports
 from tests.damage import damaged_bytes, damaged_json
 from tests.helpers import same
 from tests.processes import run_fresh
@@ -65,7 +65,7 @@ MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{i + 1}: &a{i + 1} {{<<: [{f'*a{i},
 @pytest.fixture(autouse=True)
 def own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(names, "import_folders", [])
+    monkeypatch.setattr(imports, "folders", [])
     monkeypatch.setattr(config_file, "_NAMED", {})  # What other tests' files have named would add their folders.
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
 

@@ -6,7 +6,6 @@ from importlib import import_module
 import pytest
 
 import rl
-from rl.checkpoint import names
 from rl.runtime import imports
 from tests.processes import run_forked
 
@@ -41,7 +40,6 @@ def check(algo):
 def file(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(imports, "folders", [])
-    monkeypatch.setattr(names, "import_folders", [])
     files = {
         "home/beside_env.py": ENV,
         "home/by_entry_point.py": "from beside_env import Env",
