@@ -1,5 +1,6 @@
 """The Python values that a user's code reads in a step. A graph holds them as constants, so they must be watched."""
 
+import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -48,13 +49,16 @@ class Reads:
     @contextmanager
     def noting(self) -> Iterator[None]:
         """Note the functions that run inside, except under `changing`."""
-        profiler = sys.getprofile()
+        profiler, collects = sys.getprofile(), gc.isenabled()
+        gc.disable()  # Its callbacks and the finalisers that it runs would be taken for the step's code.
         sys.setprofile(self._note)
         try:
             yield
         finally:
             sys.setprofile(None)
             getattr(profiler, "enable", partial(sys.setprofile, profiler))()  # cProfile's is not a function.
+            if collects:
+                gc.enable()
 
     def remember(self) -> None:
         """Take the present values as those that the graph holds."""

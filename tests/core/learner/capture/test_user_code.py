@@ -1,6 +1,7 @@
 """A user's code runs on every step unless it opts in, and a compiled step never freezes what that code reads."""
 
 import cProfile
+import gc
 import sys
 import types
 from types import SimpleNamespace
@@ -365,6 +366,22 @@ def test_a_profiler_keeps_running(build, replayed):
     algo = build(plain(learner_class=PLACES["attribute"]()[0]))
     with cProfile.Profile() as profiler:
         assert is_compiled(algo) and sys.getprofile() is profiler
+
+
+def test_what_the_garbage_collector_runs_is_not_part_of_the_step(build, replayed):
+    collections, threshold = [], gc.get_threshold()
+
+    def count(phase, info, seen=collections):
+        seen.append(phase)
+
+    algo = build(plain(learner_class=PLACES["attribute"]()[0], compile=True))
+    gc.callbacks.append(count)
+    gc.set_threshold(50, 10_000, 10_000)
+    try:
+        assert is_compiled(algo) and collections and gc.isenabled()
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(count)
 
 
 def rllibs(algo="PPO", **settings):
