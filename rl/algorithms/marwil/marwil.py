@@ -36,7 +36,7 @@ class MARWILLearner(Learner):
 
     def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
         super().add_module(module_id, blueprint, config)
-        self._running[module_id] = torch.zeros((), dtype=torch.float64, device=self.device)
+        self._running[module_id] = torch.full((), self._average(module_id), dtype=torch.float64, device=self.device)
 
     def before_gradient_based_update(self, *, timesteps: dict[str, int]) -> None:
         super().before_gradient_based_update(timesteps=timesteps)
