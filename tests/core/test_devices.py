@@ -47,7 +47,7 @@ def gpu(request, monkeypatch):
         yield found
         simulated.waits = []
 
-    for user in "rl.core.learner.module_holder", "rl.env_runners.runner_setup":
+    for user in "rl.core.learner.learner", "rl.env_runners.env_runner":
         monkeypatch.setattr(f"{user}.device_for", lambda setting, gpus: DEVICE if gpus else torch.device("cpu"))
     with SimulatedGPU() as simulated:
         yield SimpleNamespace(device=DEVICE, waits=waits)
@@ -118,7 +118,7 @@ def test_a_wait_for_the_gpu_is_noticed(gpu):
 
 @pytest.mark.parametrize("algo, setting", [("PPO", "minibatch_size"), ("DQN", "train_batch_size_per_learner")])
 def test_more_minibatches_cost_no_more_copies_to_the_device(algo, setting, build, monkeypatch):
-    monkeypatch.setattr("rl.core.learner.module_holder.device_for", lambda setting, gpus: DEVICE)
+    monkeypatch.setattr("rl.core.learner.learner.device_for", lambda setting, gpus: DEVICE)
 
     def uploads(size):
         with SimulatedGPU() as gpu:
