@@ -1,11 +1,13 @@
 """The command line: its arguments, and users' mistakes as one line each. It starts without importing torch."""
 
 import argparse
+import gc
 import math
 import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from types import ModuleType
 
 from rl import __version__
 from rl.cli.llm import arguments as llm
@@ -21,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = llm.module_for(args) or args.module
         if module.startswith("rl.cli.llm."):
             require_extra("llm", "Working with language models")
-        return int(import_module(module if "." in module else f"rl.cli.{module}").run(args))
+        load = _import_for_good if argv is None else import_module  # With `argv`, the process is someone else's.
+        return int(load(module if "." in module else f"rl.cli.{module}").run(args))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python's last flush fails too.
         return 1
@@ -119,6 +122,16 @@ def make_parser() -> argparse.ArgumentParser:
     llm.add_commands(command)
     compat.add_commands(command)
     return parser
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Hide torch's many objects from the garbage collector, which would spend over a second of each command on them."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _number(text: str) -> float:
