@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
 from rl.metrics import flatten
@@ -39,7 +40,7 @@ class RunLog:
             self._results.truncate(size)
             first_step = self.last[step_key] + 1 if self.last else 0
             has_events = any(path.glob("events.out.tfevents.*"))
-            self._board = SummaryWriter(str(path), flush_secs=10, purge_step=first_step if has_events else None)
+            self._board: Any = SummaryWriter(str(path), flush_secs=10, purge_step=first_step if has_events else None)
         except BaseException:
             self._results.close()
             raise
@@ -48,9 +49,13 @@ class RunLog:
         line = json.dumps(jsonable(result)).encode() + b"\n"
         while line:  # A disk that is nearly full takes a part, and refuses the rest.
             line = line[self._results.write(line) :]
-        for path, value in flatten(result):
-            if isinstance(value, Real) and math.isfinite(value):
-                self._board.add_scalar("/".join(map(str, path)), value, result[self._step_key])
+        scalars = [
+            Summary.Value(tag="/".join(map(str, path)), simple_value=float(value))
+            for path, value in flatten(result)
+            if isinstance(value, Real) and math.isfinite(value)
+        ]
+        # One event for them all, since each event waits for the writer's thread.
+        self._board.file_writer.add_summary(Summary(value=scalars), result[self._step_key])
         self.last = result
         if "league" in result and result["league"]["players"] != self._drawn:
             self._draw_win_matrix()
