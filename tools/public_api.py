@@ -52,7 +52,7 @@ HOOKS = ("_forward", "_forward_exploration", "_forward_inference", "_forward_tra
 SPECIAL = ("__init__", "__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__", "__setitem__")
 # What our own parts call on each other, by class or base class. It is not promised, and needs no docstring.
 PLUMBING = {
-    "ActorCriticLearner": "combine",
+    "ActorCriticLearner": "combine scheduled",
     "AlgorithmConfig": "module_options remote_workers",
     "CheckpointSeries": "rank",
     "DefaultModelConfig": "changed",
@@ -60,7 +60,7 @@ PLUMBING = {
     "EnvRunnerGroup": "__init__ get_runner_states set_runner_states",
     "Learner": (
         "after_optimizer_step after_peers_joined clip_and_step compiler networks train_epoch train_modules "
-        "trained_parameters weights_to_publish"
+        "columns_to_standardize trained_parameters weights_to_publish"
     ),
     "LearnerGroup": "__init__ add_module check_state remove_module",
     "LLMConfig": "blueprint hooks_in_use make_chat planned refuse_idle",

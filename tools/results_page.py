@@ -93,6 +93,7 @@ TABLES = [
             "entropy": "The policy's mean entropy",
             "curr_entropy_coeff": "Its weight in use",
             "mean_kl_loss curr_kl_coeff": "The KL term and its weight. Both are 0 without `use_kl_loss`.",
+            "approx_kl num_epochs_trained": "With `target_kl`: the KL estimate after the last epoch, and the epochs",
             "OPTIMIZER_learning_rate": "Read from each optimiser after the update. A lone one is `default_optimizer`.",
             "gradients_OPTIMIZER_global_norm": "Before clipping",
             "num_module_steps_trained": "Rows given to updates. APPO counts each use, and DQN and SAC each draw.",
@@ -221,7 +222,7 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
         if algo not in OFFLINE:
             yield short(algo, env="open_spiel:tic_tac_toe").self_play()
     for env in "CartPole-v1", "Pendulum-v1":
-        yield short("PPO", env=env, evaluation_config={"output": folder / env})
+        yield short("PPO", env=env, target_kl=0.01, evaluation_config={"output": folder / env})
         for algo in OFFLINE:
             yield short(algo, input_=folder / env, evaluation_config={"input_": folder / env})
 

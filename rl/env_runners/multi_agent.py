@@ -127,6 +127,10 @@ class MultiAgentCollector(Collector):
         self._used = {agent.sampler: None for sub_env in self._playing for agent in sub_env.agents.values()}
         return {sampler: batch for sampler, batch in batches.items() if batch}
 
+    def deciding_envs(self, sampler: ModuleSampler) -> list[MultiAgentEnv]:
+        """The env of each row that `sampler` acts on next."""
+        return [agent.sub_env.env for agent in self._ready[sampler][0]]
+
     def samplers_in_play(self) -> list[ModuleSampler]:
         return [sampler for sub_env in self._playing for sampler in sub_env.samplers_in_play()] if self.playing else []
 

@@ -35,7 +35,7 @@ rl.SFTConfig().env_runners(num_env_runners=1)  # call-arg
 assert_type(rl.AlgorithmConfig().training(clip_param=0.1), rl.PPOConfig)
 assert_type(rl.DQNConfig().environment("CartPole-v1").debugging(seed=0).training(n_step=(1, 3)), rl.DQNConfig)
 assert_type(rl.GRPOConfig().rl_module(model="tiny").checkpointing(save_interval=1).copy(), rl.GRPOConfig)
-assert_type(rl.PPOConfig().clip_param, float)
+assert_type(rl.PPOConfig().lambda_, float)
 rl.PPOConfig().training(lr=Uniform(), gamma=grid_search([0.9, 0.99]), entropy_coeff=[[0, 0.1], [1000, 0]])
 rl.PPOConfig().framework("torch").callbacks(rl.Callbacks, on_train_result=print).learners(learner_class=rl.PPOLearner)
 rl.AlgorithmConfig("BC").offline_data(input_="episodes")

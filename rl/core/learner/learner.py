@@ -177,16 +177,28 @@ class Learner:
         counts = {key: self.num_minibatches(configs[key], rows[key]) for key in rows}
         with threads_for(max((multiply_adds(self.module[key]) * local[key] / counts[key] for key in rows), default=0)):
             prepared = {key: self._prepare(key, batches[key]) for key in rows}
+            stopped: set[str] = set()
             # Modules take turns by epoch, so that none is trained far ahead of one that shares its encoder.
             for epoch in range(max((configs[key].num_epochs for key in rows), default=0)):
                 for key, data in prepared.items():
                     config, count = configs[key], counts[key]
-                    if epoch < config.num_epochs:
+                    if epoch < config.num_epochs and key not in stopped:
                         nothing: list[tuple[Columnar, int]] = [({}, 0)] * count
                         minibatches = self.minibatches(config, data, count) if data else nothing
                         last = min(count, data.units if data else 0) - 1
                         self.train_epoch(key, minibatches, last if epoch == config.num_epochs - 1 else None)
+                        if self.should_stop_epochs(key, data, epoch + 1) and epoch < config.num_epochs - 1:
+                            stopped.add(key)
+                            self._end_update_early(key, data, count)
         return local
+
+    def should_stop_epochs(self, module_id: str, data: DeviceBatch | None, epochs: int) -> bool:
+        """Asked after each epoch: whether to leave out this update's other ones. All learners must agree."""
+        return False
+
+    def columns_to_standardize(self, config: Any) -> Sequence[str]:
+        """`standardized_columns`, unless a module's settings have a say."""
+        return self.standardized_columns
 
     def train_epoch(self, module_id: str, minibatches: Iterable[tuple[Columnar, int]], last: int | None) -> None:
         """A gradient step per minibatch, then the schedulers'. `last` indexes the update's last one, if it is here."""
@@ -309,6 +321,16 @@ class Learner:
             module.eval()
             self.is_last_minibatch = True
 
+    def _end_update_early(self, module_id: str, data: DeviceBatch | None, count: int) -> None:
+        """Do what the last epoch would have done besides training: report a loss, and step the schedulers."""
+        if data:
+            self.module[module_id].train()
+            self.accumulate_gradients(module_id, next(data.split(count, None))[0])
+            self.module[module_id].eval()
+        if self.module_configs[module_id].lr_scheduler_interval == "update":
+            for managed in self.optimizers[module_id].values():
+                managed.step_schedulers()
+
     def _prepare(self, module_id: str, batch: Batch | None) -> DeviceBatch | None:
         data, columns = None, {}
         if batch:
@@ -316,7 +338,7 @@ class Learner:
             columns = self.prepare_batch(
                 module_id=module_id, config=self.module_configs[module_id], batch=batch, data=data
             )
-        for name in self.standardized_columns:
+        for name in self.columns_to_standardize(self.module_configs[module_id]):
             values = np.asarray({**batch.columns, **columns}[name] if batch else (), np.float64)
             rows, total, squares = self.peers.sum(len(values), values.sum(), np.square(values).sum())
             std = math.sqrt(max(squares / rows - (total / rows) ** 2, 0))
