@@ -60,12 +60,17 @@ class ActorCriticConfig(AlgorithmConfig, ActorCriticTraining):
 
 
 class ActorCriticLearner(Learner):
+    def scheduled(self, schedule: Schedule) -> Any:
+        """The present value of a setting that may be a schedule, for use in a loss."""
+        if isinstance(schedule, Sequence):
+            return changing(lambda: value_at(schedule, self.timestep))
+        return float(schedule)
+
     def combine(self, module_id: str, batch: Columnar, terms: Terms, policy: Any, values: Tensor) -> Tensor:
         """The mean of the weighted terms, less the entropy bonus. Reports them all after the last minibatch."""
         mask = batch.get(Columns.LOSS_MASK)
         schedule = self.module_configs[module_id].entropy_coeff
-        is_fixed = not isinstance(schedule, Sequence)
-        entropy_coeff = float(schedule) if is_fixed else changing(lambda: value_at(schedule, self.timestep))
+        entropy_coeff = self.scheduled(schedule)
         if schedule or self.is_last_minibatch:
             terms = {**terms, "entropy": (policy.entropy(), -entropy_coeff)}
         (total, weight), *others = terms.values()

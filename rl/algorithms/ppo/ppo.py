@@ -1,5 +1,6 @@
 """PPO: its loss, its settings and its step."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from rl.algorithms.common.actor_critic import (
     gae_columns,
 )
 from rl.config import Setting, section, setter
-from rl.config.types import PositiveFloat, ZeroToOne
+from rl.config.types import Points, PositiveFloat, ZeroToOne
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import clipped_surrogate, squared_error
+
+KL_MARGIN = 1.5  # As in Stable-Baselines3, so that its values of `target_kl` carry over.
 
 
 class PPOLearner(KLPenaltyLearner):
@@ -33,14 +36,34 @@ class PPOLearner(KLPenaltyLearner):
             return {}
         return gae_columns(self.module[module_id], config, batch, data)
 
+    def columns_to_standardize(self, config: Any) -> Sequence[str]:
+        return [name for name in self.standardized_columns if config.normalize_advantage or name != Columns.ADVANTAGES]
+
+    def should_stop_epochs(self, module_id: str, data: DeviceBatch | None, epochs: int) -> bool:
+        if (target := self.module_configs[module_id].target_kl) is None:
+            return False
+        module = self.module[module_id]
+
+        def estimate(batch: Columnar) -> Tensor:
+            inputs = module.forward_train(batch)[Columns.ACTION_DIST_INPUTS]
+            policy = module.get_train_action_dist_cls().from_logits(inputs)
+            log_ratio = policy.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]
+            return log_ratio.expm1() - log_ratio
+
+        per_row = data.per_row(estimate) if data else np.zeros(0)
+        kl = self.peers.mean(float(per_row.sum()) / max(1, len(per_row)), len(per_row))
+        self.metrics.log_dict({"approx_kl": kl, "num_epochs_trained": epochs}, key=module_id, window=1)
+        return kl > KL_MARGIN * target
+
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         module = self.module[module_id]
         policy = module.get_train_action_dist_cls().from_logits(fwd_out[Columns.ACTION_DIST_INPUTS])
         ratio = (policy.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
         values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))
         error = squared_error(values, batch[Columns.VALUE_TARGETS])
+        clip = self.scheduled(config.clip_param)
         terms: Terms = {
-            "policy_loss": (clipped_surrogate(ratio, batch[Columns.ADVANTAGES], config.clip_param), 1),
+            "policy_loss": (clipped_surrogate(ratio, batch[Columns.ADVANTAGES], clip), 1),
             "vf_loss": (
                 error.clamp(max=config.vf_clip_param) if config.vf_clip_param else error,
                 config.vf_loss_coeff,
@@ -60,8 +83,12 @@ class PPOTraining(ActorCriticTraining, KLPenaltySettings):
 
     lambda_: Setting[ZeroToOne] = Setting(0.95,
         "GAE's trade of bias, at 0, against variance, at 1.")
-    clip_param: Setting[PositiveFloat] = Setting(0.2,
-        "How far the probability ratio may leave 1 and still pay.")
+    clip_param: Setting[PositiveFloat | Points] = Setting(0.2,
+        "How far the probability ratio may leave 1 and still pay, or its schedule over env steps.")
+    target_kl: Setting[PositiveFloat | None] = Setting(None,
+        "Stop an update after the epoch in which the KL divergence from the sampling policy passes 1.5 times this.")
+    normalize_advantage: Setting[bool] = Setting(True,
+        "Bring each batch's advantages to mean 0 and variance 1.")
     vf_clip_param: Setting[PositiveFloat | None] = Setting(None,
         "A cap on each row's squared value error.")
 # fmt: on
