@@ -24,6 +24,7 @@ DEV = [
     "import-linter",
     "jedi>=0.20",
     "jsonschema",
+    "mlflow-skinny",
     "mypy",
     "openai",
     "pettingzoo",

@@ -69,6 +69,7 @@ TABLES = [
             "num_fragments/started num_fragments/delivered num_fragments/dropped num_fragments/in_flight": (
                 "The first is the sum of the others."
             ),
+            "num_episodes_cut": "In an evaluation, the episodes that were [cut](evaluation.md#episodes-that-never-end)",
             "num_env_runner_restarts": "Runners replaced so far",
             "num_passes_over_data": "Finished by the slowest reader",
             "action_logp_mean module_action_logp_mean/MODULE": "The recorded actions' mean log-prob",

@@ -276,9 +276,13 @@ class Evaluation(Section):
     evaluation_interval: Setting[NonNegativeInt | None] = Setting(None,
         "Evaluate in every this-many-th `train()`.")
     evaluation_duration: Setting[PositiveInt] = Setting(10,
-        "Episodes per evaluation, exactly.")
-    evaluation_duration_unit: Setting[Literal["episodes"]] = Setting("episodes",
-        "Evaluation always counts whole episodes.")
+        "The exact number of episodes, or of env steps, in each evaluation.")
+    evaluation_duration_unit: Setting[Literal["episodes", "timesteps"]] = Setting("episodes",
+        "What `evaluation_duration` counts. By steps, each runner has one env, and reports the episodes that end.")
+    evaluation_max_episode_steps: Setting[Literal["auto"] | PositiveInt | None] = Setting("auto",
+        "Cut an evaluation's episodes at this length. `auto` is 30,000, or the env's time limit if that is longer.")
+    custom_evaluation_function: Setting[Function | None] = Setting(None,
+        "A function from `(algorithm, eval_env_runner_group)` to the dict that is the evaluation's result.")
     evaluation_num_env_runners: Setting[NonNegativeInt] = Setting(0,
         "Evaluation runners on Ray. At 0, one runs in this process.")
     evaluation_parallel_to_training: Setting[bool] = Setting(False,
@@ -288,8 +292,16 @@ class Evaluation(Section):
 
 
 @section("reporting")
-class Reporting(Section):
-    """What one result covers."""
+class Trackers(Section):
+    wandb: Setting[Options | None] = Setting(None,
+        "Log to Weights & Biases, with these arguments of `wandb.init`, such as `project`, `name` and `mode`.")
+    mlflow: Setting[Options | None] = Setting(None,
+        "Log to MLflow, with any of `tracking_uri`, `experiment_name`, `run_name` and `tags`.")
+
+
+@section("reporting")
+class Reporting(Trackers):
+    """What one result covers, and where it is sent."""
 
     metrics_num_episodes_for_smoothing: Setting[PositiveInt] = Setting(100,
         "Episode metrics cover the last this many episodes.")

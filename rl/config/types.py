@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
@@ -32,9 +33,10 @@ Path = Annotated[str | os.PathLike[str], "a path"]
 Function = Callable[..., Any]
 Functions = Annotated[Function | Sequence[Function], "a class or function, or a list of them"]
 
+Finite = Annotated[float, Ge(0), Le(sys.float_info.max), "a finite number of at least 0"]
 Points = Annotated[
-    Sequence[Annotated[Sequence[NonNegativeFloat], Len(2, 2)]],
+    Sequence[Annotated[Sequence[Finite], Len(2, 2)]],
     Predicate(_steps_rise_from_zero),
     "[[step, value], ...] with steps that rise from 0",
 ]
-Schedule = NonNegativeFloat | Points
+Schedule = Finite | Points

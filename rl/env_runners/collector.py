@@ -35,6 +35,10 @@ class Collector:
         """Step each playing env once, and return how many env steps that was."""
         raise NotImplementedError
 
+    def truncate(self, length: float) -> None:
+        """Between steps, end the episodes that have this length. Their envs wait for the next `start`."""
+        raise NotImplementedError
+
     def cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:
         """The rows that are complete. `limit` env steps are kept to exactly, where a step is a row."""
         raise NotImplementedError

@@ -20,4 +20,6 @@ class EnvRunnerConfig:
     callbacks: Sequence[Callable[[], Any]] = ()
     callback_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
     in_evaluation: bool = False
+    evaluation_duration_unit: str = "episodes"
+    evaluation_max_episode_steps: int | str | None = "auto"
     seed: int | None = None

@@ -19,7 +19,7 @@ from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.turns import takes_turns
 from rl.env.vector import EnvList, GymVector
-from rl.env_runners import resuming
+from rl.env_runners import evaluation, resuming
 from rl.env_runners.collector import Collector
 from rl.env_runners.config import EnvRunnerConfig
 from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, make_envs
@@ -33,8 +33,6 @@ from rl.runtime import LocalRuntime, Ref
 from rl.runtime.devices import device_for
 from rl.runtime.threads import threads_for
 from rl.weights import WeightsHandle
-
-EVALUATION_CUT_STEPS = 2048  # Evaluation records only to check the data, and lets it go this often.
 
 
 @dataclass
@@ -117,7 +115,7 @@ class EnvRunner:
         return self._run(self._sample, num_timesteps, training=True)
 
     def evaluate(self, num_episodes: int) -> Fragment:
-        """Play exactly `num_episodes` new episodes. Each env has its share, so short ones are not favoured."""
+        """Play exactly `num_episodes` new episodes, or that many steps if `evaluation_duration_unit` says so."""
         return self._run(self._evaluate, num_episodes, training=False)
 
     def describe(self, with_state: bool = False) -> EnvDescription:
@@ -216,22 +214,11 @@ class EnvRunner:
                 sampler.deliver(batch, samples, self._share)
         return samples
 
-    def _evaluate(self, num_episodes: int) -> Samples:
-        collector, steps, cut_at = self._collector, 0, 0
-        left = [len(range(index, num_episodes, self.num_envs)) for index in range(self.num_envs)]
-
-        def may_start(index: int) -> bool:
-            left[index] -= 1
-            return left[index] >= 0
-
-        collector.may_start = may_start
+    def _evaluate(self, duration: int) -> Samples:
         self._abandon()
-        collector.start()
-        while collector.playing:
-            steps += collector.step()
-            if steps - cut_at >= EVALUATION_CUT_STEPS or not collector.playing:
-                cut_at = steps
-                self._cut(None)
+        steps, cut = evaluation.play(self._collector, self.config, self.num_envs, duration, lambda: self._cut(None))
+        self._abandon()
+        self.metrics.log_value("num_episodes_cut", cut, reduce="sum")
         return Samples(env_steps=steps)
 
     def _cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:

@@ -116,6 +116,24 @@ class MultiAgentCollector(Collector):
         self._observe_due()
         return steps
 
+    def truncate(self, length: float) -> None:
+        if not (over := [sub_env for sub_env in self._playing if sub_env.episode.env_t >= length]):
+            return
+        for sampler, (agents, streams, inputs, memory) in list(self._ready.items()):
+            ends = np.array([agent.sub_env in over for agent in agents])
+            if ends.any():
+                sampler.recorder.add_finals(np.array(streams)[ends], tree.take(inputs, ends))
+            agents = [agent for agent in agents if agent.sub_env not in over]
+            self._ready[sampler] = agents, [agent.stream for agent in agents], *tree.take((inputs, memory), ~ends)
+        self._ready = {sampler: ready for sampler, ready in self._ready.items() if ready[0]}
+        for sub_env in over:
+            for agent in sub_env.agents.values():
+                agent.sampler.recorder.close(agent.stream, False)
+            sub_env.episode.is_truncated = True
+            self._end(sub_env)
+            self._playing.remove(sub_env)
+        self.playing = len(self._playing)
+
     def cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:
         for sampler, paid in self._paid.items():
             sampler.recorder.add_rewards(np.array(paid[::2]), np.array(paid[1::2], np.float64))

@@ -87,6 +87,12 @@ class SingleAgentCollector(Collector):
             self._end(ended)
         return steps
 
+    def truncate(self, length: float) -> None:
+        slots = np.flatnonzero((self._streams != NO_STREAM) & (self._t >= length)).tolist()
+        for slot in slots if self._hook else ():
+            self._episodes[slot].is_truncated = True
+        self._end(dict.fromkeys(slots, False), restarts=False)
+
     def cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:
         batch = self._sampler.recorder.cut((self._streams, self._inputs), limit)
         return {self._sampler: batch} if batch else {}
@@ -119,7 +125,7 @@ class SingleAgentCollector(Collector):
                 episode.observe(tree.take(obs, row), self._infos[slot])
                 self._hook("on_episode_start", episode, slot)
 
-    def _end(self, ended: dict[int, bool]) -> None:
+    def _end(self, ended: dict[int, bool], restarts: bool = True) -> None:
         recorder, streams = self._sampler.recorder, self._streams
         self._streams = streams.copy()
         if truncated := [slot for slot, terminated in ended.items() if not terminated]:
@@ -139,6 +145,8 @@ class SingleAgentCollector(Collector):
                 self._paused.add(slot)
                 self.playing -= 1
 
+        if not restarts:
+            return
         slots = starting if self._envs.can_pause else list(ended)
         restarted = self._envs.restart(slots) if slots else None
         if restarted is None:

@@ -54,7 +54,7 @@ class Trainer(GRPO):
 
     def _open_run(self, config: Any) -> LLMRun:
         """Only the first rank logs."""
-        silent = {"save_path": None, "console": False, "wandb": None}
+        silent = {"save_path": None, "console": False, "wandb": None, "mlflow": None}
         return super()._open_run(config.copy().update_from_dict(silent) if self._place.rank else config)
 
     def training_step(self) -> None:

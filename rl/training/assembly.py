@@ -38,6 +38,8 @@ def remote_workers(config: Config) -> list[Resources]:
 
 def evaluation_config(config: ConfigType) -> ConfigType:
     per_runner = -(-config.evaluation_duration // max(1, config.evaluation_num_env_runners))
+    if config.evaluation_duration_unit == "timesteps":  # Spread over many envs, only short episodes would end.
+        per_runner = 1
     own = {
         "explore": False,
         "output": None,
@@ -107,7 +109,8 @@ def make_learner_group(
 
 def learner_settings(config: Config) -> Settings:
     """All values but those that hold the user's env or callbacks, which a learner should not have to import."""
-    left_out = ("env", "callbacks_class", "callback_functions", "evaluation_config", "algo_class", "_frozen")
+    users_code = ("env", "callbacks_class", "callback_functions", "evaluation_config", "custom_evaluation_function")
+    left_out = (*users_code, "algo_class", "_frozen")
     values = {name: value for name, value in vars(config).items() if name not in left_out + config.driver_only}
     if config.seed is None:  # Several learners must start from the same weights, and make the same draws.
         values["seed"] = derive_seed(None)

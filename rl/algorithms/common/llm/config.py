@@ -99,13 +99,11 @@ class Checkpointing(Section):
 
 
 @section("reporting")
-class LLMReporting(Section):
+class LLMReporting(sections.Trackers):
     """Where each step is reported."""
 
     console: Setting[bool] = Setting(True,
         "Print a line per step and per validation.")
-    wandb: Setting[Options | None] = Setting(None,
-        "Log to Weights & Biases, with these arguments of `wandb.init`, such as `project`, `name` and `mode`.")
 # fmt: on
 
 
