@@ -137,10 +137,9 @@ class Algorithm:
         return result
 
     def evaluate(self) -> dict[str, Any]:
-        """Play exactly `evaluation_duration` episodes with the current weights, on envs of their own."""
+        """Play for `evaluation_duration` with the current weights, or call the `custom_evaluation_function`."""
         self._require_running()
-        self._evaluator.start()
-        return self._evaluator.finish()
+        return self._evaluator.evaluate(self)
 
     def end_iteration(self, evaluates: bool) -> dict[str, Any]:
         """More keys for this iteration's result: by default the evaluation, if one is due."""

@@ -37,8 +37,8 @@ def status_line(result: dict[str, Any]) -> str:
     ]
     if league := result.get("league"):
         parts += [f"league {league['size']:>2}", f"win rate {_shown(league['win_rate'], 2):>4}"]
-    if name != "log-prob" and (evaluation := result.get("evaluation")):
-        parts.append(f"evaluation {evaluation['env_runners']['episode_return_mean']:.1f}")
+    if name != "log-prob" and "episode_return_mean" in (played := result.get("evaluation", {}).get("env_runners", {})):
+        parts.append(f"evaluation {played['episode_return_mean']:.1f}")
     return "  ".join([*parts, f"{steps / seconds:>7,.0f} steps/s", f"{seconds:.1f} s"])
 
 
