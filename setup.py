@@ -17,7 +17,9 @@ LLM = [
 ]
 ONNX = ["onnx>=1.16", "onnxruntime>=1.18", "onnxscript>=0.3"]
 MINARI = ["minari[hdf5]>=0.5"]
+SIMULATORS = ["ale-py>=0.12", "lbforaging", "minatar", "minigrid", "mpe2", "vmas"]  # Tests train on these.
 DEV = [
+    *SIMULATORS,
     "box2d",
     "gymnasium[mujoco]",
     "hypothesis",
