@@ -7,7 +7,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from rl.env.agent_tuples import AgentTuples, has_agent_tuples
 from rl.env.multi_agent_env import MultiAgentEnv
+from rl.env.packages import package_of, register_ids_like
 from rl.errors import suggest
 from rl.runtime.ray_internals import tune_env_creator
 
@@ -51,6 +53,7 @@ def resolve(env: Any) -> Any:
         return creator
     if ":" in env:  # An OpenSpiel game, or Gymnasium's "module:Id".
         return env
+    register_ids_like(env)
     versions = [spec for spec in gym.registry.values() if env in (spec.id, spec.id.rpartition("-v")[0])]
     if not versions:
         raise ValueError(
@@ -69,6 +72,8 @@ def is_known_everywhere(name: str) -> bool:
     """Whether a process that has registered nothing takes the name to mean the same."""
     meant = resolve(name)
     entry_point = str(getattr(meant, "entry_point", ""))
+    if entry_point.partition(".")[0] == package_of(name):
+        return True
     return isinstance(meant, str) or (entry_point.startswith("gymnasium.envs.") and meant.name in entry_point)
 
 
@@ -84,6 +89,8 @@ def make_env(env: Any, context: EnvContext) -> Any:
 
         return _call_with_config(OpenSpielEnv, env, context, env.removeprefix(OPEN_SPIEL_PREFIX))
     made = _call_with_config(gym.make, env, context, env) if not callable(env) else _call_factory(env, context)
+    if isinstance(made, gym.Env) and not isinstance(made, MultiAgentEnv) and has_agent_tuples(made):
+        return AgentTuples(made)
     if isinstance(made, gym.Env | gym.vector.VectorEnv | MultiAgentEnv):
         return made
     if hasattr(made, "possible_agents"):
