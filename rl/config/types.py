@@ -33,7 +33,7 @@ Path = Annotated[str | os.PathLike[str], "a path"]
 Function = Callable[..., Any]
 Functions = Annotated[Function | Sequence[Function], "a class or function, or a list of them"]
 
-Finite = Annotated[float, Ge(0), Le(sys.float_info.max), "a finite number of at least 0"]
+Finite = Annotated[float, Ge(0), Le(sys.float_info.max), "a number of at least 0 that is finite"]
 Points = Annotated[
     Sequence[Annotated[Sequence[Finite], Len(2, 2)]],
     Predicate(_steps_rise_from_zero),

@@ -12,6 +12,7 @@ from rl.core.learner.learner import STEPS_SAMPLED
 from rl.data.batch import Batch
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.model.module import export_model
+from rl.run import llm_fitting
 from rl.run.llm_run import LLMRun
 from rl.run.step_folders import STATE, StepFolders
 from rl.training import saving
@@ -21,6 +22,7 @@ class LLMAlgorithm(Algorithm):
     """One `train()` is one step. With a `save_path`, building it resumes from the latest step saved there."""
 
     config_class = LLMConfig
+    _keeps_own_run = True
 
     def __init__(self, config: LLMConfig) -> None:
         super().__init__(config.planned() if isinstance(config, LLMConfig) else config)
@@ -40,11 +42,30 @@ class LLMAlgorithm(Algorithm):
         """Whether `max_steps` steps have run."""
         return self.config.max_steps is not None and self.iteration >= self.config.max_steps
 
-    def fit(self) -> list[dict[str, Any]]:
-        """Train until `max_steps`, and return the result of each step that this call ran."""
-        if self.config.max_steps is None:
-            raise ValueError("fit() would never end. Set training(max_steps=...), or call train() in your own loop.")
-        return [self.train() for _ in range(self.iteration, self.config.max_steps)]
+    def fit(
+        self,
+        stop: Mapping[str, float] | None = None,
+        out: saving.Path | None = None,
+        *,
+        checkpoints: Mapping[str, Any] | None = None,
+        resume: bool | None = None,
+        trust: bool = False,
+        progress: bool = True,
+        history: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """Train until `max_steps` or a limit of `stop`, and return the result of each step that this call ran.
+
+        The arguments are those of `Algorithm.fit`. `out` replaces `save_path`, and without either nothing is saved.
+        """
+        limits, wanted = self._checked_for_fit(stop, checkpoints, history)
+        if self.config.max_steps is None and not limits:
+            raise ValueError("fit() would never end. Set training(max_steps=...), or give it stop=.")
+        if changes := llm_fitting.changed_settings(self, out, wanted or {}, resume, progress):
+            self.training_run.close()
+            self.config = self.config.copy().update_from_dict(changes).copy(copy_frozen=True)
+            LLMAlgorithm.setup(self, self.config)
+        self.run_folder = self.training_run.folder
+        return llm_fitting.fit(self, limits or {}, (wanted or {}).get("best_by"), history)
 
     def train(self) -> dict[str, Any]:
         if self.finished:
