@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import pathlib
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from torch import Tensor
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.config_file import checked_checkpoints, to_document
 from rl.callbacks import Hooks
 from rl.checkpoint.checkpoint import Checkpoint
 from rl.core.learner import LearnerGroup
@@ -24,6 +26,8 @@ from rl.errors import require_module
 from rl.metrics import MetricsLogger, flatten, nest
 from rl.ops.seeding import GlobalGenerators
 from rl.policy import module_weights
+from rl.run.limits import checked_limits
+from rl.run.trackers import Trackers
 from rl.runtime import Runtime, runtime_for
 from rl.training import assembly, saving
 from rl.training.blueprints import blueprint_for, check_spec, module_specs
@@ -64,6 +68,7 @@ class Algorithm:
     config_class: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
     _runner_group_class: ClassVar[type[EnvRunnerGroup]] = EnvRunnerGroup
     _learner_group_class: ClassVar[type[LearnerGroup]] = LearnerGroup
+    _keeps_own_run: ClassVar[bool] = False  # Whether `train()` logs and saves by itself, as a language model's does.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -78,12 +83,17 @@ class Algorithm:
         config.algo_class = type(self)
         config.validate()
         self.config: Any = config.copy(copy_frozen=True)
+        self._built_from = self.config  # A subclass may show its users another config.
         self.iteration, self.time_total_s = 0, 0.0
+        self.run_folder: pathlib.Path | None = None
+        self._passed_through: set[pathlib.Path] = set()  # In each folder, the last checkpoint that it goes on from.
+        self._trackers = Trackers(self.config, enabled=not self._keeps_own_run)
         self.metrics = MetricsLogger()
         self._stopped = False
         self._generators.start(config.seed)
         self._hooks = Hooks(assembly.callback_classes(config), config.callback_functions)
         with ExitStack() as self._exits:
+            self._exits.callback(self._trackers.close)
             self._assemble(config)
             if self.env_runner_group.is_multi_agent:
                 OwnCode(self.config.to_dict()).remember_sources()
@@ -106,6 +116,7 @@ class Algorithm:
     def train(self) -> dict[str, Any]:
         """Run one iteration, and return its result. docs/results.md lists the keys."""
         self._require_running()
+        self._trackers.start()
         config, runners = self.config, self.env_runner_group
         started, steps_before = time.perf_counter(), runners.env_steps_lifetime
         evaluates = bool(config.evaluation_interval) and (self.iteration + 1) % config.evaluation_interval == 0
@@ -134,7 +145,44 @@ class Algorithm:
         }
         self._add_own_metrics(result)
         self._fire("on_train_result", result=result)
+        self._trackers.log(result, runners.env_steps_lifetime)
         return result
+
+    def fit(
+        self,
+        stop: Mapping[str, float] | None = None,
+        out: Path | None = None,
+        *,
+        checkpoints: Mapping[str, Any] | None = None,
+        resume: bool | None = None,
+        trust: bool = False,
+        progress: bool = True,
+        history: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """Train as `rl train` does, with logs and checkpoints in a folder, and return this call's results.
+
+        Ctrl-C, SIGTERM or a closed terminal lets the iteration end, saves, and returns.
+
+        Args:
+            stop: Limits, counted from the run's start: `return`, `steps`, `seconds`, `iterations` or any result key.
+                Without any, it stops at the env's own `reward_threshold`, if it has one.
+            out: The run's folder, which is `run_folder` afterwards. The default is that of the last call, or else a
+                new one under `runs/`.
+            checkpoints: Any of `every`, `every_seconds`, `keep` and `best_by`, as in a config file.
+            resume: By default it goes on with a run in `out` that has the same settings. `True` does so with other
+                settings too, and `False` refuses any run there.
+            trust: As for `restore`.
+            progress: Whether to print.
+            history: Return only the last this many results. `result.jsonl` has them all.
+        """
+        from rl.run.fitting import Fitting  # It imports TensorBoard.
+
+        limits, saving = self._checked_for_fit(stop, checkpoints, history)
+        config = self._built_from
+        document = to_document(config, strict=False)
+        fitting = Fitting(self, config, document, self._trackers, self._passed_through, limits, saving)
+        self.run_folder = fitting.prepare(self.run_folder if out is None else os.path.expanduser(out), resume, trust)
+        return fitting.run(progress, history)
 
     def evaluate(self) -> dict[str, Any]:
         """Play for `evaluation_duration` with the current weights, or call the `custom_evaluation_function`."""
@@ -257,7 +305,10 @@ class Algorithm:
 
     def save_to_path(self, path: Path) -> str:
         """Write a checkpoint into a new folder or over an earlier one, and return its absolute path."""
-        return saving.save(path, self.config, self._modules, self.get_state())
+        folder = saving.save(path, self.config, self._modules, self.get_state())
+        saved = pathlib.Path(folder)
+        self._passed_through = {saved, *(other for other in self._passed_through if other.parent != saved.parent)}
+        return folder
 
     def restore_from_path(self, path: Path, *, trust: bool = False) -> None:
         """Load a checkpoint, or a run's latest. It runs no code from it, unless `trust` allows that."""
@@ -300,6 +351,14 @@ class Algorithm:
     def _generators(self) -> GlobalGenerators:
         return GlobalGenerators()
 
+    def _checked_for_fit(self, stop: Any, checkpoints: Any, history: Any) -> tuple[Any, Any]:
+        """The limits by result key and the settings for saving, each None if it was not given."""
+        self._require_running()
+        if not (history is None or (isinstance(history, int) and history >= 1)):
+            raise ValueError(f"history is {history!r:.80}, but must be a whole number of at least 1, or None for all.")
+        limits = None if stop is None else checked_limits(stop)
+        return limits, None if checkpoints is None else checked_checkpoints(checkpoints)
+
     def _assemble(self, config: AlgorithmConfig) -> None:
         specs = module_specs(config)
         self._runtime = runtime_for(config.remote_workers(), config.placement_timeout_s)
@@ -326,6 +385,7 @@ class Algorithm:
     def _restore(self, saved: Checkpoint) -> None:
         self._require_running()
         saving.restore(saved, self.config, self._modules, self.set_state)
+        self._passed_through = {saved.folder}
         self._hooks.fire("on_checkpoint_loaded", algorithm=self)
 
     def _add_own_metrics(self, result: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ from rl.callbacks import HOOKS
 from rl.checkpoint import names
 from rl.checkpoint.encoding import space_arguments
 from rl.config.checkpoints import Checkpoints
+from rl.config.documents import UNNAMED
 from rl.config.sections import SCHEDULERS
 from rl.config.setters import settings_of
 from rl.config.setting import Setting
+from rl.config.wording import choices_of
 from rl.connectors import Connector
 from rl.errors import suggest
 from rl.run.limits import checked_limits
@@ -31,6 +34,7 @@ USE = "_use"
 # Keys whose value is code wherever they stand, and those that hold other settings by name.
 _CODE_KEYS = ("module_class", "policies_to_train", *HOOKS)
 _NESTED = {"evaluation_config": 1, "algorithm_config_overrides_per_module": 2}
+_LONGEST_VALUE = 20_000  # In characters. A config file has a limit on its size.
 _PATHS = ("input_", "output")
 _NAMED: dict[int, tuple[Any, str]] = {}  # What files have named, with the name: a lambda does not know its own.
 
@@ -59,14 +63,30 @@ def from_document(
     return config, stop
 
 
-def to_document(config: AlgorithmConfig) -> dict[str, Any]:
-    """Every setting under its section, as plain values that `from_document` turns into an equal run."""
+def to_document(config: AlgorithmConfig, strict: bool = True) -> dict[str, Any]:
+    """Every setting under its section, as plain values that `from_document` turns into an equal run.
+
+    Unless `strict`, a value that a file cannot hold is only described, and `from_document` refuses that.
+    """
+
+    def plain(setting: str, value: Any) -> Any:
+        if strict:
+            return _plain(setting, value)
+        with suppress(ValueError, RecursionError):
+            if len(repr(found := _plain(setting, value))) <= _LONGEST_VALUE:
+                return found
+        if isinstance(value, dict) and len(value) <= 100 and all(type(key) is str for key in value):
+            return {key: plain(setting, item) for key, item in value.items()}
+        return {UNNAMED: names.full_name(value)}
+
     algo = config["algo_class"]
     built_in = algo.__name__ in ALGORITHMS and algo.__module__.startswith("rl.")
-    document: dict[str, Any] = {"algo": algo.__name__ if built_in else _name_of("algo", algo)}
+    document: dict[str, Any] = {
+        "algo": algo.__name__ if built_in else plain("algo", algo).get(USE, names.full_name(algo))
+    }
     for name, declared in config.declared_settings().items():
         if declared.section != "self_play" or config.use_league:  # The section's presence turns the league on.
-            value = _plain(f"{declared.section}.{name}", config[name])
+            value = plain(f"{declared.section}.{name}", config[name])
             document.setdefault(declared.section, {})[name] = _absolute(value) if name in _PATHS else value
     modules = {name.partition(":")[0].partition(".")[0] for _, name in _NAMED.values()} - {"rl"}
     if folders := [f for f in imports.folders if any(PathFinder.find_spec(top, [f]) for top in modules)]:
@@ -131,6 +151,11 @@ def _value(name: Any, value: Any, declared: Mapping[str, Setting], levels: int =
             return value
     if name not in declared or declared[name].accepts(value):
         return value
+    if value is None and declared[name].default == {}:  # A key with nothing under it.
+        return {}
+    for word in ("on", "yes") if value is True else ("off", "no") if value is False else ():
+        if word in choices_of(declared[name].annotation):  # Without quotes, YAML reads these as flags.
+            return word
     return _code(other_reading(value), by_text=True, schedulers=name == "lr_schedulers")
 
 
@@ -149,6 +174,10 @@ def _code(value: Any, by_text: bool, schedulers: bool = False) -> Any:
         return _find(value)
     if not isinstance(value, dict):
         return value
+    if UNNAMED in value:
+        raise ValueError(
+            f"a script gave this run {value[UNNAMED]}, which a file cannot name. To go on, run that script again"
+        )
     if USE not in value:
         return {key: _code(item, by_text or key in _CODE_KEYS, schedulers) for key, item in value.items()}
     found, arguments = _find(value[USE]), {key: _code(item, False) for key, item in value.items() if key != USE}
@@ -180,7 +209,7 @@ def _find(name: Any) -> Any:
 def _plain(setting: str, value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    if isinstance(value, str | int | float | None):
+    if type(value) in (str, int, float, bool, type(None)):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -189,9 +218,11 @@ def _plain(setting: str, value: Any) -> Any:
     if id(value) in _NAMED and not isinstance(value, Mapping | list | tuple):
         return {USE: _NAMED[id(value)][1]}
     if isinstance(value, Mapping):
+        if not all(type(key) in (str, int, float) for key in value):
+            raise ValueError(f"{setting} has keys that a file cannot hold. Use text or numbers.")
         return {key: _plain(setting, item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(setting, item) for item in (value if isinstance(value, list | tuple) else sorted(value))]
+        return [_plain(setting, item) for item in (value if isinstance(value, list | tuple) else _sorted(value))]
     if isinstance(value, functools.partial) and not value.args:
         return {USE: _name_of(setting, value.func), **_plain(setting, value.keywords)}
     if isinstance(value, Connector) and (arguments := names.constructor_arguments(value)) is not None:
@@ -199,6 +230,10 @@ def _plain(setting: str, value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not callable(value):  # A module's spec, which the config takes as a dict.
         return _plain(setting, vars(value))
     return {USE: _name_of(setting, value)}
+
+
+def _sorted(items: Any) -> list[Any]:
+    return sorted(items, key=lambda item: (type(item).__name__, str(item)))
 
 
 def _name_of(setting: str, value: Any) -> str:

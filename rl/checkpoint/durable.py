@@ -7,7 +7,9 @@ from pathlib import Path
 
 def sync(path: Path) -> None:
     """Put a file's content, or a folder's names, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder, and syncs only what is open for writing.
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -1,6 +1,7 @@
 """The command line: its arguments, and users' mistakes as one line each. It starts without importing torch."""
 
 import argparse
+import errno
 import gc
 import math
 import os
@@ -14,7 +15,7 @@ from rl.cli.llm import arguments as llm
 from rl.compat.migrate import arguments as compat
 from rl.extras import MissingExtra, require_extra
 
-USAGE_ERROR, INTERRUPTED = 2, 130
+USAGE_ERROR, HUNG_UP, INTERRUPTED = 2, 129, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,6 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python's last flush fails too.
         return 1
     except (ValueError, TypeError, OSError, MissingExtra) as error:
+        if getattr(error, "errno", None) == errno.EIO and _has_lost_its_terminal():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return HUNG_UP
         if args.traceback:
             raise
         print(f"rl {args.command}: error: {getattr(error, 'cause', error)}", file=sys.stderr)
@@ -78,6 +82,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--stop-seconds", type=_at_least(0, whole=False), metavar="T", help="stop after this much training")
     add("--stop-iterations", type=_at_least(1), metavar="N", help="stop after this many iterations")
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
+    add("--seeds", type=_at_least(1), metavar="N", help="train N seeds from --seed on, each in DIR/seed_S")
+    add("--parallel", type=_at_least(1), metavar="P", help="seeds at a time (default: as many as the cores allow)")
     add("--checkpoint-every", type=_at_least(1), metavar="ITERATIONS", help="default: every 10 minutes")
     add("--keep", type=_at_least(1), metavar="K", help="keep only the last K checkpoints and the best")
     add("--best-by", metavar="KEY", help="the result key that ranks checkpoints; min:KEY if lower is better")
@@ -122,6 +128,14 @@ def make_parser() -> argparse.ArgumentParser:
     llm.add_commands(command)
     compat.add_commands(command)
     return parser
+
+
+def _has_lost_its_terminal() -> bool:
+    try:
+        os.write(1, b"")
+    except OSError:
+        return True
+    return False
 
 
 def _import_for_good(name: str) -> ModuleType:

@@ -10,11 +10,12 @@ from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.config_file import checked_checkpoints, from_document, to_document
 from rl.cli.defaults import default_config
 from rl.config.documents import is_config_file, read_document, with_overrides
-from rl.env.registry import resolve
 from rl.presets import find_preset
-from rl.run.folder import RESOLVED
-from rl.run.limits import checked_limits
-from rl.run.results import ELO, LIMITS, LOG_PROB, RETURN
+from rl.run.checkpoint_series import CheckpointSeries
+from rl.run.fitting import require_meaningful
+from rl.run.folder import RESOLVED, SWEEP
+from rl.run.limits import checked_limits, short_names
+from rl.run.results import LIMITS
 
 
 @dataclass
@@ -33,9 +34,7 @@ class Plan:
             raise ValueError(f"{self.file}: {getattr(error, 'cause', error)}") from error
 
     def document(self) -> dict[str, Any]:
-        short = {key: name for name, key in LIMITS.items()}
-        stop = {short.get(key, key): limit for key, limit in self.stop.items()}
-        return {**to_document(self.config), "stop": stop, "checkpoints": self.checkpoints}
+        return {**to_document(self.config), "stop": short_names(self.stop), "checkpoints": self.checkpoints}
 
 
 def make_plan(args: argparse.Namespace) -> Plan:
@@ -52,27 +51,10 @@ def make_plan(args: argparse.Namespace) -> Plan:
             raise ValueError("--set cannot change the algorithm. Use --algo.")
         plan = _from(with_overrides(plan.document(), args.set, sections), None)
 
-    config = plan.config
-    if config.use_league and RETURN in plan.stop:
-        raise ValueError(
-            "--stop-return means nothing in self-play, where one side's win is the other's loss. "
-            "Use --stop-seconds or --stop-steps."
-        )
-    evaluated = f"evaluation/{RETURN}" if getattr(config, "evaluates_live", True) else LOG_PROB
-    defaults = {
-        "every": None,
-        "every_seconds": 600,
-        "keep": None if plan.checkpoints.get("every") else 2,
-        "best_by": ELO if config.use_league else evaluated if config.evaluation_interval else RETURN,
-    }
-    plan.checkpoints = defaults | plan.checkpoints
+    require_meaningful(plan.config, plan.stop)
+    if "best_by" in plan.checkpoints:
+        CheckpointSeries("", best_by=plan.checkpoints["best_by"])  # It refuses an unknown key.
     return plan
-
-
-def own_threshold(config: AlgorithmConfig) -> dict[str, float]:
-    """The limit of a run that was given none."""
-    threshold = getattr(resolve(config.env), "reward_threshold", None) if config.env else None
-    return {} if threshold is None else {RETURN: threshold}
 
 
 def _starting_point(args: argparse.Namespace) -> Plan:
@@ -80,6 +62,8 @@ def _starting_point(args: argparse.Namespace) -> Plan:
         if args.env or args.algo or args.preset or args.out:
             raise ValueError("--resume takes the env, the algorithm and the folder from its run. Leave those out.")
         file = Path(args.resume).expanduser() / RESOLVED
+        if file.with_name(SWEEP).is_file():
+            raise ValueError(f"{args.resume} holds a sweep. Go on with `rl tune --resume {args.resume}`.")
         if not file.is_file():
             raise ValueError(f"There is no run at {args.resume}. Give the folder that holds its {RESOLVED}.")
         return _from(read_document(file), file)

@@ -23,6 +23,8 @@ from rl.data.text import as_text
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 * 1024, 32, 50_000
 SUFFIXES = (".yaml", ".yml", ".toml", ".json")
+# In a resolved.yaml, `{_in_python: text}` stands for a value that a script gave, and that no file can name.
+UNNAMED = "_in_python"
 _TOO_DEEP = f"it nests deeper than {MAX_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
 # Unquoted values that the parser's own rules would give another type than existing config files rely on.

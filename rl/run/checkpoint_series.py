@@ -34,12 +34,14 @@ class CheckpointSeries:
             raise ValueError(f"keep is {keep!r:.80}, but must be a whole number of at least 1, or None for all.")
         self.folder, self._best_by = Path(folder).expanduser(), best_by
         self._saved = NumberedFolders(self.folder, PREFIX, keep)
-        self._key = result_key(f"best_by={best_by!r}", str(best_by).removeprefix(LOWEST))
+        self.key = result_key(f"best_by={best_by!r}", str(best_by).removeprefix(LOWEST))
         self._sign = -1 if best_by.startswith(LOWEST) else 1
+        # Whether a checkpoint's score comes an iteration later, through `rank_earlier`.
+        self.ranks_by_next_result = False
 
     def save(self, algorithm: Saveable, result: Mapping[str, Any] | None = None) -> Path:
         """Save the algorithm under its iteration's number. `result` is that iteration's, and ranks it."""
-        path = self.folder / f"{PREFIX}{algorithm.iteration:06d}"
+        path = self.path_of(algorithm.iteration)
         if later := [other for number, other in self._saved.by_number().items() if number > algorithm.iteration]:
             raise ValueError(
                 f"{self.folder} holds {later[-1].name}, which is later than iteration {algorithm.iteration}. "
@@ -51,10 +53,26 @@ class CheckpointSeries:
 
     def rank(self, path: Path, result: Mapping[str, Any]) -> None:
         """Note whether the checkpoint at `path` is the best, and only then remove what is not to be kept."""
-        best, score = checkpoint.read_best(self.folder), figure(result, self._key)
-        if best and (best["by"] != self._best_by or not (self.folder / best["checkpoint"]).is_dir()):
-            best = None
+        self.rank_earlier(path, {} if self.ranks_by_next_result else result)
+
+    def rank_earlier(self, path: Path, result: Mapping[str, Any]) -> None:
+        """The same, with a later result whose figure is of that checkpoint's weights."""
+        best, score = self._best(), figure(result, self.key)
         if math.isfinite(score) and (best is None or self._sign * score >= self._sign * best["score"]):
             best = {"checkpoint": path.name, "by": self._best_by, "score": score}
             durable.replace_file(self.folder / checkpoint.BEST, json.dumps(best).encode())
-        self._saved.prune(int(path.name.removeprefix(PREFIX)), spare=best["checkpoint"] if best else None)
+        self._saved.prune(int(path.name.removeprefix(PREFIX)), spare=[best["checkpoint"]] if best else [])
+
+    def beats_best(self, result: Mapping[str, Any]) -> bool:
+        """Whether saving with this result would give a better checkpoint than any so far."""
+        if self.ranks_by_next_result or not math.isfinite(score := figure(result, self.key)):
+            return False
+        return (best := self._best()) is None or self._sign * score > self._sign * best["score"]
+
+    def path_of(self, iteration: int) -> Path:
+        """Where that iteration's checkpoint is or would be."""
+        return self.folder / f"{PREFIX}{iteration:06d}"
+
+    def _best(self) -> dict[str, Any] | None:
+        best = checkpoint.read_best(self.folder)
+        return best if best and best["by"] == self._best_by and (self.folder / best["checkpoint"]).is_dir() else None

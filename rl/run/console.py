@@ -2,13 +2,17 @@
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from rl.data.columns import DEFAULT_MODULE_ID
+from rl.run.results import LIMITS, RETURN
 
 BARS = "▁▂▃▄▅▆▇█"
+REASONS = {LIMITS[name]: f"Reached the {name[:-1]} limit" for name in ("steps", "iterations")}
+REASONS[LIMITS["seconds"]] = "Reached the time limit"
 
 
 def headline(result: dict[str, Any]) -> tuple[str, float]:
@@ -39,7 +43,7 @@ def status_line(result: dict[str, Any]) -> str:
         parts += [f"league {league['size']:>2}", f"win rate {_shown(league['win_rate'], 2):>4}"]
     if name != "log-prob" and "episode_return_mean" in (played := result.get("evaluation", {}).get("env_runners", {})):
         parts.append(f"evaluation {played['episode_return_mean']:.1f}")
-    return "  ".join([*parts, f"{steps / seconds:>7,.0f} steps/s", f"{seconds:.1f} s"])
+    return "  ".join([*parts, f"{steps / (seconds or math.inf):>7,.0f} steps/s", f"{seconds:.1f} s"])
 
 
 def step_line(result: Mapping[str, Any], max_steps: int | None) -> str:
@@ -65,27 +69,69 @@ def rewards_text(runners: Mapping[str, Any]) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[dict[str, Any]], None]]:
-    """A function that shows a result: in one live display on a terminal, and as a line of its own in a pipe."""
+    """A function that shows a result: in one live display in a notebook or terminal, and as a line in a pipe."""
+    history: list[float] = []
+
+    def curve(result: dict[str, Any], width: int = 72) -> str:
+        history.extend(filter(math.isfinite, [headline(result)[1]]))
+        return _curve(history, min(width, 72))
+
+    if _is_notebook():
+        display = sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
+        yield lambda result: display.update({"text/plain": f"{curve(result)}\n{status_line(result)}"}, raw=True)
+        return
     if not sys.stdout.isatty():
         yield lambda result: print(status_line(result), flush=True)
         return
     from rich.live import Live
     from rich.text import Text
 
-    history: list[float] = []
     with Live(auto_refresh=False) as live:
 
         def show(result: dict[str, Any]) -> None:
-            history.extend(filter(math.isfinite, [headline(result)[1]]))
-            curve = _curve(history, min(live.console.width, 72)) if "utf" in live.console.encoding else ""
-            live.update(Text.assemble((curve, "cyan"), "\n", status_line(result)), refresh=True)
+            bars = curve(result, live.console.width) if "utf" in live.console.encoding else ""
+            live.update(Text.assemble((bars, "cyan"), "\n", status_line(result)), refresh=True)
 
         yield show
+
+
+def print_start(algorithm: Any, config: Any, subject: str, limits: Mapping[str, float]) -> None:
+    goal = f" to a return of {limits[RETURN]:g}" if RETURN in limits else ""
+    resumed = f" from iteration {algorithm.iteration}" if algorithm.iteration else ""
+    how = (" by self-play" if config.use_league else goal) + resumed
+    stop = "Interrupting the kernel" if _is_notebook() else "Ctrl-C"
+    print(f"Training {config['algo_class'].__name__} on {subject}{how}. {stop} saves and stops.")
+    print(_gradient_steps(algorithm.learner_group), flush=True)
+
+
+def print_outcome(result: dict[str, Any], limit: str | None) -> None:
+    """`limit` is the key of the one that was reached."""
+    figure, value = headline(result)
+    reason = REASONS.get(limit, "Reached the target") if limit else "Interrupted"
+    outcome = "no finished episode" if math.isnan(value) else f"{figure} {value:.{digits(figure)}f}"
+    print(f"{reason}: {outcome} after {result[LIMITS['steps']]:,} steps and {result[LIMITS['seconds']]:.1f} s.")
 
 
 def print_pointers(pointers: Mapping[str, object]) -> None:
     """The paths and commands that end a run's output, each after its label."""
     print("\n".join(f"  {label:<13}{pointer}" for label, pointer in pointers.items()))
+
+
+def _gradient_steps(group: Any) -> str:
+    """Whether each trained module's gradient step is compiled."""
+    modules_by_path = defaultdict(list)
+    ids = group.module_filter if isinstance(group.module_filter, list) else list(group.blueprints)
+    paths = group.foreach_learner(lambda own: {key: own.compiler.describe(key) for key in ids if own.optimizers[key]})
+    for module_id, path in paths[0].items():
+        modules_by_path[path].append(module_id)
+    if len(modules_by_path) == 1:
+        return f"The gradient step is {next(iter(modules_by_path))}."
+    return "\n".join(f"The gradient step of {', '.join(own)} is {path}." for path, own in modules_by_path.items())
+
+
+def _is_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
+    return hasattr(shell, "kernel")
 
 
 def _curve(values: list[float], width: int) -> str:

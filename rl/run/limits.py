@@ -26,3 +26,9 @@ def reached(limits: Mapping[str, float], result: Mapping[str, Any]) -> str | Non
     """The key of the first limit that `result` has reached."""
     keys = [key for key, limit in limits.items() if figure(result, key) >= limit]  # All, so that a typo shows.
     return keys[0] if keys else None
+
+
+def short_names(limits: Mapping[str, float]) -> dict[str, float]:
+    """As a config file's `stop` section."""
+    short = {key: name for name, key in LIMITS.items()}
+    return {short.get(key, key): limit if type(limit) is int else float(limit) for key, limit in limits.items()}

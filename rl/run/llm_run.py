@@ -1,16 +1,17 @@
-"""A language model's run: beside its logs, validations, sample conversations and Weights & Biases."""
+"""A language model's run: beside its logs, validations, sample conversations and trackers."""
 
+import errno
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from rl.llm.rollout.rollout import Rollout
-from rl.metrics import flatten
 from rl.run.console import rewards_text, step_line
+from rl.run.folder import refuse_other_kinds
 from rl.run.results import LIMITS
 from rl.run.run import Result, Run
+from rl.run.trackers import Trackers
 
 SAMPLES, VALIDATION, STEP = "samples.txt", "validation", LIMITS["iterations"]
 
@@ -23,15 +24,17 @@ class LLMRun(Run):
     ) -> None:
         folder = folder or (Path(config.save_path).expanduser() if config.save_path else None)
         limits = {} if config.max_steps is None else {STEP: config.max_steps}
+        self._trackers = Trackers(config)
+        if folder:
+            refuse_other_kinds(folder)
         super().__init__(folder, step, limits, save, config.save_interval, step_key=STEP)
         self._config, self.is_over = config, bool(limits) and step >= config.max_steps
-        self._wandb: Any = None
         with self._exits:
             if folder and (folder / VALIDATION).exists():
                 self._log_in(folder / VALIDATION, step)
-            if config.wandb is not None:
-                self._wandb = _start_wandb(config, folder)
-                self._exits.callback(self._wandb.finish)
+            self._exits.callback(self._trackers.close)
+            if folder:  # Otherwise `fit` may still give it one.
+                self._trackers.start(folder)
             self._exits = self._exits.pop_all()
         if step:
             self._print(f"Resuming from step {step} in {folder}.")
@@ -40,7 +43,7 @@ class LLMRun(Run):
         """Print and record a step's result. An error in printing saves nothing, since a save takes all ranks."""
         self._print(step_line(result, self._config.max_steps))
         own = {key: value for key, value in result.items() if key != "evaluation"}
-        self._to_wandb(own, result[STEP])
+        self._trackers.log(own, result[STEP])
         self.record(own)
 
     def validation(self, metrics: dict[str, Any], rollouts: Sequence[Rollout]) -> None:
@@ -49,7 +52,7 @@ class LLMRun(Run):
         self._print(f"validation at step {step}  {rewards_text(metrics['env_runners'])}")
         if self.folder:
             self._log_in(self.folder / VALIDATION, step).log({STEP: step, "evaluation": metrics})
-        self._to_wandb({"evaluation": metrics}, step)
+        self._trackers.log({"evaluation": metrics}, step)
         self.samples(f"validation at step {step}", rollouts)
 
     def samples(self, title: str, rollouts: Sequence[Rollout]) -> None:
@@ -64,13 +67,12 @@ class LLMRun(Run):
                     file.write(conversation_text(title, ranked[index]))
 
     def _print(self, line: str) -> None:
-        if self._config.console:
-            print(line, flush=True)
-
-    def _to_wandb(self, values: Mapping[str, Any], step: int) -> None:
-        if self._wandb:
-            numbers = {"/".join(path): value for path, value in flatten(values) if isinstance(value, Real)}
-            self._wandb.log({**numbers, "step": step})
+        try:
+            if self._config.console:
+                print(line, flush=True)
+        except OSError as error:  # The terminal has closed, and the step is still to be saved.
+            if error.errno != errno.EIO and not self._stop_requested:
+                raise
 
 
 def conversation_text(title: str, rollout: Rollout) -> str:
@@ -85,14 +87,3 @@ def conversation_text(title: str, rollout: Rollout) -> str:
         said = "\n".join([*filter(None, [str(message.get("content") or "")]), *calls])
         lines += [f"{message['role']}:", textwrap.indent(said, "    ", lambda _: True)]
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in "\n".join(lines)) + "\n\n"
-
-
-def _start_wandb(config: Any, folder: Path | None) -> Any:
-    try:
-        import wandb
-    except ImportError:
-        raise ValueError("reporting(wandb=...) needs the package. Install it: pip install wandb") from None
-    plain = {name: value for name, value in config.to_dict().items() if isinstance(value, Real | str | None)}
-    run = wandb.init(**{"dir": folder, "config": plain, "reinit": "create_new", **config.wandb})
-    run.define_metric("*", step_metric="step")
-    return run

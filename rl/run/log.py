@@ -1,11 +1,11 @@
 """A run's `result.jsonl` and TensorBoard events."""
 
-import fcntl
 import html
 import json
 import logging
 import math
 import os
+import shutil
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from rl.metrics import flatten
 from rl.run.results import RESULTS, read_results
 
 logger = logging.getLogger(__name__)
+
+SUPERSEDED = "superseded.jsonl"
 
 
 class RunLog:
@@ -37,6 +39,7 @@ class RunLog:
             for result, end in read_results(path / RESULTS):
                 if result["training_iteration"] <= iteration:
                     self.last, size = result, end
+            _set_aside(path, size)
             self._results.truncate(size)
             first_step = self.last[step_key] + 1 if self.last else 0
             has_events = any(path.glob("events.out.tfevents.*"))
@@ -87,12 +90,28 @@ class RunLog:
         self._board.add_text("league/win_table", "\n".join(f"| {' | '.join(row)} |" for row in rows), step)
 
 
+def _set_aside(folder: Path, size: int) -> None:
+    """Keep the results past `size` bytes, which the run is about to make anew, since it may not make the same."""
+    if (folder / RESULTS).stat().st_size == size:
+        return
+    with (folder / RESULTS).open("rb") as results, (folder / SUPERSEDED).open("ab") as kept:
+        results.seek(size)
+        shutil.copyfileobj(results, kept)
+        results.seek(-1, os.SEEK_END)
+        kept.write(b"" if results.read() == b"\n" else b"\n")
+        kept.flush()
+        os.fsync(kept.fileno())
+    logger.warning("No checkpoint in %s has its latest results, which have moved to %s.", folder, SUPERSEDED)
+
+
 def _lock(file: Any, folder: Path) -> None:
     try:
+        import fcntl
+
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise ValueError(f"Another process is training in {folder}. End it first.") from None
-    except OSError as error:  # Some network file systems have no locks.
+    except (OSError, ImportError) as error:  # Some network file systems have no such locks, nor has Windows.
         logger.warning("%s cannot be locked (%s). Make sure that no other process is training in it.", folder, error)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from pathlib import Path
@@ -62,6 +63,11 @@ def read_results(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                 return
             if result is not None and line.endswith(b"\n"):
                 yield result, file.tell()
+
+
+def last_result(path: Path) -> dict[str, Any]:
+    """Empty if there is none."""
+    return next((result for result, _ in deque(read_results(path), maxlen=1)), {})
 
 
 def _with_nan(part: dict[str, Any]) -> dict[str, Any]:

@@ -4,14 +4,14 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 from rl.run.limits import reached
 from rl.run.log import RunLog
 from rl.run.results import LIMITS
-from rl.run.signals import on_stop_signals
+from rl.run.signals import HANGUP, on_stop_signals
 
 Result = dict[str, Any]
 
@@ -44,33 +44,37 @@ class Run:
         # The latest result, or empty if the logs lack that of `iteration`.
         self.last: Result = logged if logged.get("training_iteration") == iteration else {}
         self.is_over = False
+        # Whether a result is to be saved although no save is due.
+        self.is_worth_saving: Callable[[Result], bool] = lambda result: False
 
     def record(self, result: Result, show: Callable[[Result], None] | None = None) -> None:
         """Log an iteration's result, `show` it, and save if that is due."""
         iteration = result["training_iteration"]
         if self.folder:
             self._logs[self.folder].log(result)
-        self.last, self.is_over = result, True
+        self.last, self.is_over, is_due = result, True, bool(self._every and iteration % self._every == 0)
         try:  # Neither a closed pipe nor a misspelt limit may cost what has been trained.
             if show:
                 show(result)
+            is_due = self.is_worth_saving(result) or is_due
             self.is_over = bool(reached(self._limits, result)) or self._stop_requested
         finally:
-            is_due = self._every and iteration % self._every == 0
             if self._save and (self.is_over or is_due or time.monotonic() - self._saved_at >= self._every_seconds):
                 self.flush()
                 self._save(result)
                 self._saved_at = time.monotonic()
 
     def stopping_on_signals(self) -> AbstractContextManager[None]:
-        """The first Ctrl-C or SIGTERM lets the iteration end, so that what is saved is whole. The second aborts."""
+        """The first signal lets the iteration end, so that what is saved is whole. A second Ctrl-C aborts."""
 
-        def request_stop(*_: object) -> None:
-            if self._stop_requested:
+        def request_stop(number: int, _: object) -> None:
+            if self._stop_requested and number != HANGUP:  # A terminal that closes may send several of those.
                 raise KeyboardInterrupt
             self._stop_requested = True
-            print("\nSaving after this iteration. Press Ctrl-C again to quit without saving.", file=sys.__stderr__)
+            with suppress(OSError, RuntimeError):  # The terminal is gone, or the signal came in the midst of a print.
+                print("\nSaving after this iteration. Press Ctrl-C again to quit without saving.", file=sys.__stderr__)
 
+        self._stop_requested = False
         return on_stop_signals(request_stop)
 
     def flush(self) -> None:

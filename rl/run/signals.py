@@ -1,15 +1,24 @@
-"""The two signals that ask a process to stop."""
+"""The signals that ask a process to stop."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none.
+
 
 @contextmanager
 def on_stop_signals(handler: Callable[..., Any] = signal.default_int_handler) -> Iterator[None]:
-    """Within the block, Ctrl-C and SIGTERM both call `handler`, which by default raises `KeyboardInterrupt`."""
+    """Within the block, Ctrl-C, SIGTERM and a closed terminal call `handler`, by default raising `KeyboardInterrupt`.
+
+    Under `nohup`, a closed terminal stays ignored. Only the main thread gets signals, so elsewhere this does nothing.
+    """
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if HANGUP and signal.getsignal(HANGUP) is not signal.SIG_IGN:
+        numbers.append(HANGUP)
     with ExitStack() as exits:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            exits.callback(signal.signal, number, signal.signal(number, handler))
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            exits.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
         yield

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rl.checkpoint.checkpoint import read_best
 from rl.checkpoint.durable import replace_file, sync
 from rl.data.text import as_text
 from rl.run.retention import NumberedFolders
@@ -19,6 +20,7 @@ class StepFolders:
     def __init__(self, root: str | os.PathLike[str], keep: int | None = None) -> None:
         self.root = Path(root).expanduser().resolve()
         self._saved = NumberedFolders(self.root, PREFIX, keep)
+        self.awaiting_score: set[int] = set()  # Steps that may yet turn out to be the best.
         if self.root.is_file():
             raise ValueError(f"save_path={str(root)!r} is a file. Give a folder.")
 
@@ -37,6 +39,15 @@ class StepFolders:
             )
         return saved[int(step)]
 
+    def best(self) -> Path | None:
+        best = read_best(self.root)
+        return self.root / best["checkpoint"] if best else None
+
+    def prune(self, latest: int) -> None:
+        """Keep the last few, and the best."""
+        best = [path.name for path in [self.best()] if path]
+        self._saved.prune(latest, spare=best + [f"{PREFIX}{step}" for step in self.awaiting_score])
+
     @contextmanager
     def writing(self, step: int) -> Iterator[Path]:
         """A scratch folder to fill, which then becomes the step's."""
@@ -51,6 +62,6 @@ class StepFolders:
                 final.rename(scratch / "old")
             (scratch / "new").rename(final)
             replace_file(self.root / MARKER, str(step).encode())
-            self._saved.prune(step)
+            self.prune(step)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

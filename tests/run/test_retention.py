@@ -9,7 +9,7 @@ def test_the_last_the_spared_the_later_and_other_folders_stay(tmp_path, keep, le
     for name in ("step_1", "step_2", "step_9", "step_10", "step_11", "step_2_mine", ".step_0.removing"):
         (tmp_path / name).mkdir()
     folders = NumberedFolders(tmp_path, "step_", keep)
-    folders.prune(latest=10, spare="step_1")
+    folders.prune(latest=10, spare=["step_1"])
     assert list(folders.by_number()) == left
     assert {path.name for path in tmp_path.iterdir()} == {"step_2_mine", *(f"step_{number}" for number in left)}
 

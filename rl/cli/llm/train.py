@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import shlex
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from rl.algorithms.grpo import GRPOConfig
 from rl.cli.llm.arguments import refuse_flags
 from rl.llm.remote.shared_folder import SharedFolder
 from rl.run.console import print_pointers
-from rl.run.folder import choose_folder
+from rl.run.folder import choose_folder, refuse_other_kinds
 from rl.run.step_folders import StepFolders
 from rl.services.job import read_job
 from rl.services.launch import services_for
@@ -28,7 +29,8 @@ FLAGS = {
 def run(args: argparse.Namespace) -> int:
     refuse_flags(args, "does not apply: a language model's run resumes when it is started again", "resume")
     why = "does not apply to a language model, whose run ends at training.max_steps"
-    refuse_flags(args, why, "preset", "stop_return", "stop_steps", "stop_seconds", "best_by")
+    refuse_flags(args, why, "preset", "stop_return", "stop_steps")
+    refuse_flags(args, "does not apply to a language model: start each seed with its own --out", "seeds", "parallel")
     given = {key: getattr(args, flag) for flag, key in FLAGS.items()}
     overrides = [*(f"{key}={json.dumps(value)}" for key, value in given.items() if value is not None), *args.set]
     job = read_job(args.env, overrides)
@@ -37,17 +39,23 @@ def run(args: argparse.Namespace) -> int:
         config.save_path = str(choose_folder(None, Path(args.env).stem, name))
         overrides.append(f"checkpointing.save_path={json.dumps(config.save_path)}")
     config.validate()
+    refuse_other_kinds(Path(config.save_path).expanduser())
+    has_services = job.has_services and not args.embedded
+    if has_services:
+        refuse_flags(args, "needs one process, as with --embedded", "stop_seconds", "best_by")
     folder = shlex.quote(str(config.save_path))
     again = "run this again" + f" with --out {folder}" * is_new
     print(f"Training {name} on {config.model} in {folder}. To go on after a stop, {again}.", flush=True)
-    if job.has_services and not args.embedded:
+    if has_services:
         shared = SharedFolder(config.save_path)
         supervise(services_for(job, args.env, overrides), lambda: shared.versions()[-1])
     else:
-        with config.build() as algorithm, algorithm.training_run.stopping_on_signals():
-            while not algorithm.training_run.is_over:
-                algorithm.train()
-    pointers = {"model": StepFolders(config.save_path).latest(), "curves": f"rl plot {folder}"}
+        stop = {"seconds": args.stop_seconds, "iterations": config.max_steps or math.inf}
+        with config.build() as algorithm:
+            algorithm.fit(stop, checkpoints={"best_by": args.best_by} if args.best_by else None, history=1)
+    steps = StepFolders(config.save_path)
+    pointers: dict[str, object] = {"model": steps.latest(), **({"best": steps.best()} if steps.best() else {})}
+    pointers["curves"] = f"rl plot {folder}"
     if isinstance(config, GRPOConfig):
         pointers["evaluate"] = f"rl eval {shlex.quote(args.env)} --model {folder}"
     print_pointers(pointers)
