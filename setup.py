@@ -35,6 +35,7 @@ DEV = [
     "pytest-xdist",
     "ruff",
     "stable-baselines3",
+    "math-verify",
     "trl",
     "wandb",
 ]

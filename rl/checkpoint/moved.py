@@ -122,6 +122,7 @@ NAMES = {
     "rl.env.multi_agent_env:make_multi_agent": "rl.env.copies:make_multi_agent",
     "rl.env_runners.runner_setup:RunnerSetup": "rl.env_runners.env_runner:EnvRunner",
     "rl.env_runners.runner_team:RunnerTeam": "rl.env_runners.env_runner_group:EnvRunnerGroup",
+    "rl.llm.tasks.env:PromptEnv": "rl.llm.tasks.prompt_env:PromptEnv",
     "rl.llm.player:Player": "rl.llm.rollout.group_sampler:GroupSampler",
     "rl.llm.pools:Pools": "rl.llm.generation.router:GeneratorRouter",
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from rl.env_runners.lag_gate import LagGate
 from rl.llm.rollout.filters import Filter
-from rl.llm.rollout.group import Group, whiten_per_task, why_nothing_is_left
+from rl.llm.rollout.group import Estimator, Group, whiten_per_task, why_nothing_is_left
 from rl.llm.rollout.group_sampler import GroupSampler
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.task import PromptId, TaskStream
@@ -24,7 +24,7 @@ class Batching:
     max_steps: int | None = None
     max_lag: int | None = 1  # None opens the gate: the work ahead is then one batch, whatever the weights' age.
     max_off_policy_steps: int | None = 8
-    adv_estimator: str = "grpo"
+    adv_estimator: Estimator = "grpo"
     adv_divide_by_std: bool = True
     task_adv_norm: bool = False
 

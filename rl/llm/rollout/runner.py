@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,6 +21,7 @@ from rl.llm.rollout.group_sampler import GroupSampler, Sampling
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.rollout.source import TextSource
 from rl.llm.rollout.stats import summarize
+from rl.llm.tasks import event_loop, main_thread
 from rl.llm.tasks.task import LoadedTask, TaskStream
 from rl.ops.seeding import derive_seed
 from rl.weights import WeightsHandle
@@ -63,9 +63,7 @@ class ConversationRunner(TextSource):
         self._validating: Future[Validation] = Future()
         self._since = time.perf_counter()
         self.last_rollouts: list[Rollout] = []
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="conversations", daemon=True)
-        self._thread.start()
+        self._loop, self._stopped = event_loop.acquire(), False
 
     @property
     def num_batches(self) -> int:
@@ -125,7 +123,7 @@ class ConversationRunner(TextSource):
         samplers = self._training, self._validation
         try:
             while (left := max(started, *(s.last_progress for s in samplers)) + timeout - time.monotonic()) > 0:
-                if wait([future], left).done:
+                if main_thread.wait_for(future, left):
                     return future.result()
             raise TimeoutError(
                 f"Gave up waiting for {what}: no turn has ended for sample_timeout_s={timeout:g} seconds. "
@@ -154,15 +152,13 @@ class ConversationRunner(TextSource):
             while self._validation.live:
                 await asyncio.sleep(0.005)
 
-        if self._thread.is_alive():
+        if not self._stopped:
+            self._stopped = True
             self._validating.cancel()
             with contextlib.suppress(TimeoutError):
                 self._submit(wind_down()).result(STOP_TIMEOUT_S)
             self.router.close()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join(STOP_TIMEOUT_S)
-            if not self._thread.is_alive():
-                self._loop.close()
+            event_loop.release(self._loop)
 
     def _reduce_metrics(self) -> dict[str, Any]:
         collector, now = self._collector, time.perf_counter()
