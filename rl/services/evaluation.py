@@ -56,7 +56,14 @@ async def _behind(
     config = job.config
     patience_s = job.orchestrator.server_timeout_s if "server_timeout_s" in job.orchestrator.model_fields_set else 30
     http = Http(url, job.server.api_key_env, config.sample_timeout_s, patience_s, "orchestrator.server_timeout_s")
-    api = ChatAPI(http, share_of(config, Limits), validation_sampling(config), job.encoder())
+    api = ChatAPI(
+        http,
+        share_of(config, Limits),
+        validation_sampling(config),
+        job.encoder(),
+        config.stop_strings,
+        config.chat_template_kwargs,
+    )
     try:
         name = model or await api.first_model()
         groups = await api.play_all(name, [(task, row) for task, own in rows for row in own], config.seed)

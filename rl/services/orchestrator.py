@@ -15,6 +15,7 @@ from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.remote.generator import ServerGenerator
 from rl.llm.remote.shared_folder import POLL_S, SharedFolder, StepBatch, wait_until
 from rl.llm.rollout.runner import ConversationRunner, Validation
+from rl.llm.tasks import main_thread
 from rl.run.llm_run import LLMRun
 from rl.run.step_folders import STATE, StepFolders
 from rl.runtime import runtime_for
@@ -51,7 +52,7 @@ def orchestrate(job: Job) -> int:
                 "Start `rl learn` with this save_path, or set orchestrator.wait_for_trainer=false to run without one.",
             )
             while follower.version() < version:  # The generators are loading it, within their own deadlines.
-                time.sleep(POLL_S)
+                main_thread.serve(POLL_S)
 
         while config.max_steps is None or runner.num_batches < config.max_steps:
             started = time.perf_counter()
@@ -138,7 +139,8 @@ class _Follower:
     def finish(self) -> None:
         """Wait for the last validation."""
         self._stopping.set()
-        self._thread.join()  # Each of its waits has a deadline.
+        while self._thread.is_alive():  # Each of its waits has a deadline.
+            main_thread.serve(POLL_S)
         self.raise_error()
         self._validator.finish()
 

@@ -1,5 +1,6 @@
 """From a `GRPOConfig` to the generators and the rollout loop."""
 
+import logging
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ from rl.llm.tasks.task import load_tasks
 from rl.runtime import LocalRuntime, Runtime
 from rl.training.assembly import share_of
 
+logger = logging.getLogger(__name__)
+
 
 def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> ConversationRunner:
     """`config` is a planned one. `batching` overrides fields of `Batching`. The runner still needs its weights."""
@@ -27,6 +30,11 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
         raise ValueError("There is nothing to train on. Set environment(tasks=[rl.llm.Task(...)]).")
     if (config.evaluation_interval or config.evaluation_before_training) and not any(t.validation_rows for t in tasks):
         raise ValueError("Validation is asked for, but no task has rows for it. Give one Task(..., validation=...).")
+    if unread := chat.why_calls_are_unread:
+        if any(task.task.tools for task in tasks):
+            raise ValueError(unread)
+        if any(not task.rewards for task in tasks):  # Only its episodes will tell whether it has tools.
+            logger.warning("%s", unread)
     runner_config = RunnerConfig(
         limits=share_of(config, Limits, max_total_len=chat.longest(config.max_total_len)),
         batching=share_of(config, Batching, **batching),

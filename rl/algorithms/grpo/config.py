@@ -3,8 +3,7 @@
 # Its setters take other keywords than those that they replace.
 # mypy: disable-error-code="assignment"
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from annotated_types import Ge, Predicate
@@ -25,6 +24,7 @@ from rl.config.types import (
     ZeroToOne,
 )
 from rl.llm.chat.template import Chat
+from rl.llm.model.pretrained import ModelSource
 from rl.runtime import Resources
 
 
@@ -39,6 +39,7 @@ def _is_resolved(value: Any) -> bool:
 
 ROWS = ("data", "validation")
 Tasks = Annotated[Any, Predicate(_is_resolved), "an rl.llm.Task or a dict like one, or a list of them"]
+StopStrings = Annotated[Sequence[str], Predicate(all), "a list of strings that are not empty"]
 Filters = Annotated[Options, Predicate(_is_resolved), "a dict by name"]
 
 
@@ -54,7 +55,7 @@ class GRPOEnvironment(LLMEnvironment):
     incomplete_punishment: Setting[Annotated[float, Ge(-1e9)] | None] = Setting(None,
         "Replaces the reward of an episode that met a limit before its env ended it.")
     env_timeout_s: Setting[PositiveFloat] = Setting(60.0,
-        "How long one `reset` or `step` may take, with its tools and reward functions.")
+        "How long one `reset` or `step` may take, with its tools, or one call of a reward function.")
 
 
 @section("rl_module")
@@ -62,7 +63,7 @@ class GRPOModel(LanguageModel):
     """The model, which of its weights are trained, and how its tool calls are read."""
 
     tool_parser: Setting[Function | None] = Setting(None,
-        "From a reply's text to `(content, [(name, arguments), ...])`. The default reads Qwen's and Llama 3's JSON.")
+        "From a reply's text to `(content, [(name, arguments), ...])`. The default reads the model's own format.")
 
 
 @section("env_runners")
@@ -75,6 +76,8 @@ class Rollouts(Section):
         "The most conversations at once.")
     max_new_tokens: Setting[PositiveInt] = Setting(256,
         "The most tokens in a reply.")
+    stop_strings: Setting[StopStrings] = Setting([],
+        "Strings that end a reply, and stay in it.")
     temperature: Setting[PositiveFloat] = Setting(1.0,
         "Divides the logits, in the generators and in the loss.")
     top_p: Setting[ZeroToOne] = Setting(1.0,
@@ -123,8 +126,8 @@ class GPUSplit(Section):
 class GRPOTraining(LLMTraining):
     """GRPO's hyper-parameters."""
 
-    adv_estimator: Setting[Literal["grpo", "rloo"]] = Setting("grpo",
-        "The baseline: the group's mean, or the mean of its other episodes.")
+    adv_estimator: Setting[Literal["grpo", "rloo"] | Function] = Setting("grpo",
+        "The baseline: the group's mean, or that of its other episodes. Or a function from its rewards to advantages.")
     adv_divide_by_std: Setting[bool] = Setting(True,
         "Divide `grpo` advantages by the group's standard deviation.")
     task_adv_norm: Setting[bool] = Setting(False,
@@ -183,7 +186,7 @@ class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPO
 
     default_algo = "GRPO"
     default_learner_class = GRPOLearner
-    driver_only = ("tasks", "filters", "tool_parser", "generators", "stale_generators")
+    driver_only = ("tasks", "filters", "tool_parser", "generators", "stale_generators", "adv_estimator")
     environment = setter(GRPOEnvironment)
     rl_module = setter(GRPOModel)
     env_runners = setter(Rollouts)
@@ -200,7 +203,8 @@ class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPO
     stale_generators: Any
 
     def make_chat(self) -> Chat:
-        return Chat(os.fspath(self.model), self.chat_template, self.tool_parser)
+        source = ModelSource.of(self.module_options())
+        return Chat(source, self.chat_template, self.tool_parser, self.chat_template_kwargs, self.stop_strings)
 
     def planned(self) -> Self:
         self.validate()

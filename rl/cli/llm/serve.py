@@ -1,10 +1,10 @@
 """`rl serve`."""
 
 import argparse
-import time
 from contextlib import ExitStack
 
 from rl.llm.server.hosting import listen, serving
+from rl.llm.tasks import main_thread
 from rl.run.signals import on_stop_signals
 from rl.services.job import read_job
 from rl.services.server import inference_app, task_app
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
             url = exits.enter_context(serving(app, listener))
             print(f"Serving {what} at {url}/{'api' if args.tasks else 'v1'}. Ctrl-C stops.", flush=True)
             while True:
-                time.sleep(0.2)
+                main_thread.serve(0.2)
     except KeyboardInterrupt:
         print("Stopped.", flush=True)
     return 0

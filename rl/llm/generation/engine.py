@@ -4,6 +4,7 @@ import random
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from rl.core.rl_module.spec import Blueprint
 from rl.llm.generation.kv_cache import ROOT, CachedStep, KVCache
 from rl.llm.generation.sampling import Request, draw
+from rl.llm.model import pretrained
 from rl.llm.model.cpu_linear import pack_weights
 from rl.llm.model.module import CausalLMModule
 
@@ -132,11 +134,24 @@ class Engine:
         draws = draw(logits, [running.request for running in ready], [running.rng.random() for running in ready])
         for running, (token, logprob, top) in zip(ready, draws):
             running.tokens.append(token)
-            finish = (
-                "stop" if token in self._end_ids else "length" if len(running.tokens) >= running.most_tokens else None
-            )
-            sampled.append(Token(running.number, token, logprob, version.number, finish, top))
+            sampled.append(Token(running.number, token, logprob, version.number, self._finish(running), top))
         return sampled
+
+    def _finish(self, running: _Running) -> str | None:
+        request, tokens = running.request, running.tokens
+        if tokens[-1] in self._end_ids or tokens[-1] in request.end_ids:
+            return "stop"
+        if request.stop:  # A token has at least one byte, so these hold any stop that the last one has completed.
+            reach = max(len(stop.encode()) for stop in request.stop) + 1
+            tail = tokens[max(len(request.prompt), len(tokens) - reach) :]
+            text = self._tokenizer.decode(tail, clean_up_tokenization_spaces=False)
+            if any(stop in text for stop in request.stop):
+                return "stop"
+        return "length" if len(tokens) >= running.most_tokens else None
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return pretrained.load_tokenizer(self._current.module.source)
 
     @staticmethod
     def _schedule(running: _Running, cache: KVCache, row_of: dict[int, int]) -> int:

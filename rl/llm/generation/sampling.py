@@ -1,6 +1,6 @@
 """What a generator is asked and what it answers, and how a token is drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -9,7 +9,10 @@ from torch import Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """One reply to sample. Temperature 0 is greedy. A `held` request uses the version that the generator holds."""
+    """One reply to sample. Temperature 0 is greedy. A `held` request uses the version that the generator holds.
+
+    It ends with the token that completes one of the `stop` strings, or with one of `end_ids` or the model's own.
+    """
 
     prompt: Sequence[int]
     max_tokens: int
@@ -19,6 +22,8 @@ class Request:
     seed: int | None = None
     top_logprobs: int = 0
     held: bool = False
+    stop: Sequence[str] = ()
+    end_ids: Collection[int] = ()
 
 
 @dataclass

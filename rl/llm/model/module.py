@@ -38,7 +38,8 @@ class CausalLMModule(RLModule):
         options = self.model_config
         self.dtype: torch.dtype = getattr(torch, options.get("dtype", "float32"))
         self.has_lora = bool(options.get("lora_rank"))
-        self.model: Any = pretrained.load_model(options["model"], self.dtype if self.has_lora else torch.float32)
+        self.source = pretrained.ModelSource.of(options)
+        self.model: Any = pretrained.load_model(self.source, self.dtype if self.has_lora else torch.float32)
         self._use_flat_attention()
         if self.has_lora:
             from peft import LoraConfig, get_peft_model
@@ -105,7 +106,7 @@ class CausalLMModule(RLModule):
         """Write what `AutoModelForCausalLM.from_pretrained` loads. The module cannot be used afterwards."""
         name = self.model_config["model"]
         with quietly():
-            if self.has_lora and not pretrained.adapter_base(name):
+            if self.has_lora and not pretrained.adapter_base(self.source):
                 self.model.peft_config["default"].base_model_name_or_path = name
                 self.model.save_pretrained(folder / "adapter", save_embedding_layers=False)
             _plain(self.model).save_pretrained(folder)

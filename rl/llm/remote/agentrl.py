@@ -12,6 +12,7 @@ from rl.llm.remote.http import BUSY, Http, Refused
 from rl.llm.remote.settings import API_KEY_ENV
 from rl.llm.tasks.env import Message, Step, TextEnv
 from rl.llm.tasks.task import Task
+from rl.llm.tasks.tools import INVALID_CALL
 
 NO_FREE_WORKER = (400, 406, *BUSY)
 NOT_THE_MODELS_FAULT = ("task error", "cancelled")
@@ -79,6 +80,7 @@ class RemoteEnv(TextEnv):
 
     async def step(self, message: Message) -> Step:
         options: dict[str, Any] = {"headers": self._session, "busy": (), "patience_s": 0}
+        message = {key: value for key, value in message.items() if key != INVALID_CALL}  # It is plain content there.
         response = await self._http.call("interact", {"messages": [message]}, changes_state=True, **options)
         reply = self._taken(response.json())
         messages, done = reply.get("messages") or [], bool(reply.get("finish"))

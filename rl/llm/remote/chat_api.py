@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rl.llm.remote.generator import WRONG_SET_UP
 from rl.llm.remote.http import Http, Refused
-from rl.llm.rollout.conversation import Limits, SpeakerBroke, converse
+from rl.llm.rollout.conversation import Limits, SpeakerBroke, converse, score_group
 from rl.llm.rollout.group_sampler import Sampling
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.env import Message
@@ -21,8 +21,15 @@ class ChatAPI:
     """`encode` gives reward functions their `completion_ids`, which the API does not."""
 
     def __init__(
-        self, http: Http, limits: Limits, sampling: Sampling, encode: Callable[[str], list[int]] | None = None
+        self,
+        http: Http,
+        limits: Limits,
+        sampling: Sampling,
+        encode: Callable[[str], list[int]] | None = None,
+        stop: Sequence[str] = (),
+        template_options: Mapping[str, Any] | None = None,
     ) -> None:
+        self._stop, self._template_options = stop, template_options
         self._http, self._limits, self._sampling, self._encode = http, limits, sampling, encode
 
     async def first_model(self) -> str:
@@ -38,6 +45,7 @@ class ChatAPI:
         how, room = self._sampling, asyncio.Semaphore(self._sampling.concurrency)
         options: dict[str, Any] = {"model": model, "temperature": how.temperature, "top_p": how.top_p}
         options |= {"top_k": how.top_k} if how.top_k else {}
+        options |= {"chat_template_kwargs": dict(self._template_options)} if self._template_options else {}
 
         async def play(task: LoadedTask, row: Any, own_seed: int) -> Rollout:
             async def speak(rollout: Rollout, tools: Sequence[Any]) -> tuple[Message, list[int] | None] | None:
@@ -47,11 +55,13 @@ class ChatAPI:
             async with room:
                 return await converse(task, row, speak, self._limits, own_seed)
 
-        groups = [
-            asyncio.gather(*(play(task, row, derive_seed(seed, number, member)) for member in range(how.group_size)))
-            for number, (task, row) in enumerate(prompts)
-        ]
-        return list(await asyncio.gather(*groups))
+        async def play_group(number: int, task: LoadedTask, row: Any) -> list[Rollout]:
+            seeds = [derive_seed(seed, number, member) for member in range(how.group_size)]
+            group = list(await asyncio.gather(*(play(task, row, own) for own in seeds)))
+            await score_group(task, group, self._limits)
+            return group
+
+        return list(await asyncio.gather(*(play_group(number, *prompt) for number, prompt in enumerate(prompts))))
 
     async def _turn(self, rollout: Rollout, options: dict[str, Any]) -> tuple[Message, list[int] | None] | None:
         used = len(rollout.sequences[-1].tokens) if rollout.sequences else 0
@@ -67,10 +77,13 @@ class ChatAPI:
         except ConnectionError as error:
             raise SpeakerBroke(error) from None
         choice, usage = reply["choices"][0], reply.get("usage") or {}
-        message = {"role": "assistant", "content": choice["message"].get("content") or ""}
+        content = choice["message"].get("content") or ""
+        # The API would leave a stop string out, where training keeps it.
+        end = min((content.index(stop) + len(stop) for stop in self._stop if stop in content), default=None)
+        message = {"role": "assistant", "content": content[:end]}
         message |= {"tool_calls": calls} if (calls := choice["message"].get("tool_calls")) else {}
         # The API tells only how many tokens there were, which is all that the metrics need.
         given, sampled = ([0] * usage.get(key, 0) for key in ("prompt_tokens", "completion_tokens"))
         rollout.add_turn(given, sampled, sampled, sampled)
-        rollout.truncated |= choice.get("finish_reason") == "length"
+        rollout.truncated |= choice.get("finish_reason") == "length" and end is None
         return message, self._encode(message["content"]) if self._encode else None

@@ -43,7 +43,7 @@ class DiskGenerator(RemoteGenerator):
         patience_s: float = 300.0,
     ) -> None:
         super().__init__(blueprint, Http(root_of(url), api_key_env, timeout_s, min(RETRY_S, patience_s)))
-        model = blueprint.model_config["model"]
+        model = pretrained.ModelSource.of(blueprint.model_config)
         self.end_ids, self.version = sorted(pretrained.end_ids(model, pretrained.load_tokenizer(model))), 0
         self._folder, self._patience_s = Path(folder).expanduser().resolve(), patience_s
         self._export: _Export | None = None

@@ -20,7 +20,9 @@ class RemoteGenerator:
 
     def __init__(self, blueprint: Blueprint, http: Http) -> None:
         self.blueprint, self.http = blueprint, http
-        self._vocabulary = pretrained.load_config(blueprint.model_config["model"]).get_text_config().vocab_size
+        self._vocabulary = (
+            pretrained.load_config(pretrained.ModelSource.of(blueprint.model_config)).get_text_config().vocab_size
+        )
         self._released = asyncio.Event()
         self._released.set()
 
@@ -72,6 +74,7 @@ class RemoteGenerator:
 def completion_body(request: Request) -> dict[str, Any]:
     """For /v1/completions, with the additions that vLLM and `rl serve` share."""
     sampling = {name: getattr(request, name) for name in ("max_tokens", "temperature", "top_p", "seed")}
+    sampling |= {"stop": list(request.stop)} if request.stop else {}
     return {"prompt": list(request.prompt), **sampling, "top_k": request.top_k or -1, "return_token_ids": True}
 
 

@@ -20,6 +20,7 @@ from rl.core.rl_module.spec import Blueprint
 from rl.data.batch import Batch
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.generation.engine import Weights
+from rl.llm.tasks import main_thread
 from rl.weights import MissingWeights, WeightsHandle, WeightStore
 from rl.weights.folder import FolderTransport
 
@@ -116,4 +117,4 @@ def wait_until(ready: Callable[[], Any], what: str, setting: str, timeout_s: flo
             next_notice += REMINDER_S
         if waited >= timeout_s:
             raise TimeoutError(f"Gave up waiting for {what} after {setting}={timeout_s:g} seconds. {cure}")
-        time.sleep(POLL_S)
+        main_thread.serve(POLL_S)

@@ -6,7 +6,7 @@ from rl.llm.remote.generator import completion_body
 from rl.llm.remote.http import Refused
 
 # The server would otherwise take these from the model's generation config.
-NEUTRAL = {"min_p": 0.0, "repetition_penalty": 1.0}
+NEUTRAL = {"min_p": 0.0, "repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 
 
 class VLLMGenerator(DiskGenerator):
@@ -25,7 +25,12 @@ class VLLMGenerator(DiskGenerator):
     async def complete(self, request: Request) -> Completion:
         if not request.held:  # Validation uses no log-probs.
             self._require_the_trainers_logprobs(request)
-        body = {**completion_body(request), **NEUTRAL, "logprobs": 1, "stop_token_ids": self.end_ids}
+        body = {
+            **completion_body(request),
+            **NEUTRAL,
+            "logprobs": 1,
+            "stop_token_ids": sorted({*self.end_ids, *request.end_ids}),
+        }
         choice = (await self.ask("v1/completions", body))["choices"][0]
         ids, logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
         return Completion(ids, logprobs, [self.version] * len(ids), choice["finish_reason"])

@@ -9,7 +9,7 @@ from rl.llm.rollout.conversation import Transcript
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.rollout.source import TextSource
 from rl.llm.tasks.env import checked_messages
-from rl.llm.tasks.rows import read_rows
+from rl.llm.tasks.rows import read_rows, require_text
 from rl.llm.tasks.task import shuffled_index
 from rl.llm.tasks.tools import tool_schema
 
@@ -39,20 +39,20 @@ class ChatData(TextSource):
         self.env_steps_lifetime, self._seed, self._position = state["env_steps"], state["seed"], state["position"]
 
     def _as_rollout(self, place: str, row: Any) -> Rollout:
-        (messages, tools), chat = _parts(place, row), self.chat
+        (messages, tools, first), chat = _parts(place, row), self.chat
         rollout, transcript = Rollout("sft", messages=messages), Transcript(chat, tools)
         for index, message in enumerate(messages):
-            if message["role"] != "assistant":
+            if message["role"] != "assistant" or index < first:
                 continue
-            prompt, text = transcript.prompt(messages[:index]), chat.render(messages[: index + 1], tools, False)
-            if not text.startswith(transcript.text):
+            prompt, text = transcript.prompt(messages[:index]), chat.written(messages[: index + 1], tools)
+            if text is None:
                 raise ValueError(
                     f"{place}: the chat template starts a written reply differently from one to be sampled, so "
                     "the reply's tokens cannot be told. Give rl_module(chat_template=...) one that does not."
                 )
-            reply = chat.encode(text[len(transcript.text) :])
+            reply = chat.encode(text)
             ends = [at for at, token in enumerate(reply) if token in chat.end_ids]
-            reply = reply[: ends[-1] + 1] if ends else reply  # What follows the end token is never sampled.
+            reply = reply[: ends[0] + 1] if ends else reply  # What follows the end token is never sampled.
             if len(prompt) + len(reply) > self._max_total_len:
                 raise ValueError(f"{place} has over max_total_len={self._max_total_len} tokens. Raise that, or cut it.")
             rollout.add_turn(prompt, reply, [0.0] * len(reply), [0] * len(reply))
@@ -60,17 +60,19 @@ class ChatData(TextSource):
         return rollout
 
 
-def _parts(place: str, row: Any) -> tuple[list[dict[str, Any]], list[Any]]:
-    """A row's messages and tool schemas."""
+def _parts(place: str, row: Any) -> tuple[list[dict[str, Any]], list[Any], int]:
+    """A row's messages, its tool schemas, and how many of the messages are only its prompt."""
     row = row if isinstance(row, Mapping) else {"messages": row}
-    messages = row.get("messages")
+    require_text(place, row)
+    messages, first = row.get("messages"), 0
     if messages is None and "prompt" in row and "completion" in row:
+        first = len(row["prompt"]) if isinstance(row["prompt"], list) else 1
         halves = [("user", row["prompt"]), ("assistant", row["completion"])]
         messages = [
             m for role, half in halves for m in (half if isinstance(half, list) else [{"role": role, "content": half}])
         ]
     messages = checked_messages(messages, f"{place} needs a prompt and a completion, or messages, which")
     roles = [message["role"] for message in messages]
-    if "assistant" not in roles or roles[0] == "assistant":
+    if "assistant" not in roles[first:] or roles[0] == "assistant":
         raise ValueError(f"{place} has nothing to learn. It needs an assistant message, after some other message.")
-    return messages, [tool_schema(tool) for tool in row.get("tools") or ()]
+    return messages, [tool_schema(tool) for tool in row.get("tools") or ()], first

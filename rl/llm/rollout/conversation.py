@@ -10,6 +10,7 @@ from rl.llm.generation.generator import GenerationFailed
 from rl.llm.generation.sampling import Completion
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.env import Message, finite
+from rl.llm.tasks.rewards import reward_columns
 from rl.llm.tasks.session import Session
 from rl.llm.tasks.task import LoadedTask
 
@@ -55,9 +56,12 @@ class SpeakerBroke(Exception):
     """Carries an error of the generator past the handler for the env's errors."""
 
 
-async def play(task: LoadedTask, row: Any, chat: Chat, sample: Sampler, limits: Limits, seed: int) -> Rollout:
-    """An episode whose replies are sampled as ids, to be trained on."""
+async def play(
+    task: LoadedTask, row: Any, chat: Chat, sample: Sampler, limits: Limits, seed: int, in_group: bool = False
+) -> Rollout:
+    """An episode whose replies are sampled as ids, to be trained on. One `in_group` is left for `score_group`."""
     transcript: Transcript | None = None
+    last_reply = list[int]()
 
     async def speak(rollout: Rollout, tools: Sequence[Any]) -> tuple[Message, list[int]] | None:
         nonlocal transcript
@@ -76,9 +80,15 @@ async def play(task: LoadedTask, row: Any, chat: Chat, sample: Sampler, limits: 
             raise SpeakerBroke(error) from None
         _record(rollout, prompt, reply, is_stale)
         transcript.add_reply(reply.tokens)
-        return chat.reply(reply.tokens, bool(tools), f"call_{rollout.turns}"), reply.tokens
+        last_reply[:] = reply.tokens
+        return chat.reply(reply.tokens, tools, f"call_{rollout.turns}", prompt), reply.tokens
 
-    return await converse(task, row, speak, limits, seed)
+    rollout = await converse(task, row, speak, limits, seed)
+    if rollout.unscored and isinstance(row["prompt"], str) and "reasoning_content" in rollout.messages[-1]:
+        rollout.unscored["completions"] = chat.text(last_reply)  # As text, a completion is all that was said.
+    if not in_group:
+        await score_group(task, [rollout], limits)
+    return rollout
 
 
 async def converse(task: LoadedTask, row: Any, speak: Speaker, limits: Limits, seed: int) -> Rollout:
@@ -86,29 +96,55 @@ async def converse(task: LoadedTask, row: Any, speak: Speaker, limits: Limits, s
     rollout, session = Rollout(task.name, row), Session(task, limits.env_timeout_s)
     try:
         rollout.messages, tools = await session.start(row, seed)
+        first, ids = len(rollout.messages), list[int]()
         while rollout.turns < limits.max_turns:
             if not (said := await speak(rollout, tools)):
                 rollout.truncated = True
                 break
             rollout.messages.append(said[0])
+            ids += said[1] or ()
             step = await session.step(*said)
             rollout.messages += step.messages
             rollout.reward = finite(rollout.reward + step.reward, "The episode's reward")
             rollout.metrics |= step.metrics or {}
             if step.done:
                 rollout.status = "completed" if step.completed else "incomplete"
+                if task.rewards:
+                    completion = said[0]["content"] if isinstance(row["prompt"], str) else rollout.messages[first:]
+                    rollout.unscored = reward_columns(row, row["prompt"], completion, None if said[1] is None else ids)
                 break
     except SpeakerBroke as error:
         raise error.args[0] from None
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        rollout.status = "failed"
-        rollout.error = f"{type(error).__name__}: {error} ({frame.filename}:{frame.lineno})"
+        fail(rollout, error)
     finally:
         await session.close()
     if rollout.status == "incomplete" and limits.incomplete_punishment is not None:
         rollout.reward = limits.incomplete_punishment
     return rollout
+
+
+async def score_group(task: LoadedTask, group: Sequence[Rollout], limits: Limits) -> None:
+    """Add the reward functions' scores to the episodes that wait for them."""
+    waiting = [rollout for rollout in group if rollout.unscored is not None and not rollout.failed]
+    if not (waiting and task.rewards):
+        return
+    scores = await task.rewards.score([rollout.unscored or {} for rollout in waiting], limits.env_timeout_s)
+    for rollout, score in zip(waiting, scores):
+        rollout.unscored = None
+        try:
+            if isinstance(score, Exception):
+                fail(rollout, score)
+            else:
+                rollout.reward = finite(rollout.reward + score.reward, "The episode's reward")
+                rollout.metrics |= score.parts
+        except ValueError as error:
+            fail(rollout, error)
+
+
+def fail(rollout: Rollout, error: Exception) -> None:
+    places = [f" ({frame.filename}:{frame.lineno})" for frame in traceback.extract_tb(error.__traceback__)[-1:]]
+    rollout.status, rollout.error = "failed", f"{type(error).__name__}: {error}{''.join(places)}"
 
 
 def _record(rollout: Rollout, prompt: list[int], reply: Completion, is_stale: bool) -> None:

@@ -1,8 +1,9 @@
 """The episodes of one prompt, from their rewards to what is trained on."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rl.llm.tasks.task import PromptId
 from rl.ops.groups import group_advantages, leave_one_out_advantages, whiten
 
 FAILED, TOO_OLD = "failed", "too_old"
+Estimator = str | Callable[[np.ndarray], Any]
 
 
 @dataclass(eq=False)
@@ -30,12 +32,11 @@ class Group:
         """The places that it fills in a batch. A few failures are not worth waiting for another group."""
         return len(self.kept) + Counter(self.dropped.values())[FAILED] if self.kept else 0
 
-    def score(self, estimator: str, divide_by_std: bool, filters: Mapping[str, Filter]) -> None:
+    def score(self, estimator: Estimator, divide_by_std: bool, filters: Mapping[str, Filter]) -> None:
         """Failed episodes are left out of the baseline. Filtered ones count in it, and every filter sees each."""
         self.dropped |= {rollout: FAILED for rollout in self.rollouts if rollout.failed}
         rewards = np.array([rollout.reward for rollout in self.kept])
-        values = leave_one_out_advantages(rewards) if estimator == "rloo" else group_advantages(rewards, divide_by_std)
-        for rollout, advantage in zip(self.kept, values.tolist()):
+        for rollout, advantage in zip(self.kept, advantages(rewards, estimator, divide_by_std).tolist()):
             rollout.advantage = advantage
             rollout.flags = [name for name, each in filters.items() if each.check(rollout)]
         self.enforce(filters, "before")
@@ -50,6 +51,18 @@ class Group:
         for rollout in self.kept:
             if rollout.oldest_version is not None and rollout.oldest_version < version:
                 self.dropped[rollout] = TOO_OLD
+
+
+def advantages(rewards: np.ndarray, estimator: Estimator, divide_by_std: bool) -> np.ndarray:
+    if not (callable(estimator) and len(rewards)):
+        return leave_one_out_advantages(rewards) if estimator == "rloo" else group_advantages(rewards, divide_by_std)
+    values = np.asarray(given := estimator(rewards))
+    if values.shape != rewards.shape or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
+        raise ValueError(
+            f"adv_estimator returned {given!r:.80} for the rewards {rewards.tolist()!r:.80}. "
+            "Return a finite number for each."
+        )
+    return values.astype(np.float64)
 
 
 def whiten_per_task(rollouts: Sequence[Rollout]) -> None:

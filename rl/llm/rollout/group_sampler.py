@@ -11,7 +11,7 @@ from typing import Any
 from rl.llm.chat.template import Chat
 from rl.llm.generation.router import GeneratorRouter
 from rl.llm.generation.sampling import Completion, Request
-from rl.llm.rollout.conversation import Limits, play
+from rl.llm.rollout.conversation import Limits, play, score_group
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.task import LoadedTask
 from rl.ops.seeding import derive_seed
@@ -54,7 +54,9 @@ class GroupSampler:
         episodes = [asyncio.create_task(self._play(task, row, number, member, seed)) for member in members]
         for episode in episodes:  # Also called for one that is cancelled before it starts.
             episode.add_done_callback(lambda _: self._count(-1))
-        return asyncio.gather(*episodes)
+        scored = asyncio.create_task(self._scored(task, playing := asyncio.gather(*episodes)))
+        scored.add_done_callback(lambda _: playing.cancel())  # It may be cancelled before it has awaited them.
+        return scored
 
     async def play_all(self, prompts: Sequence[tuple[LoadedTask, Any]], seed: int) -> list[list[Rollout]]:
         """A group for each prompt, `concurrency` conversations at a time."""
@@ -82,15 +84,22 @@ class GroupSampler:
         async def sample(prompt: list[int], max_tokens: int) -> tuple[Completion, bool]:
             stale = rng.random() < how.rollout_stale_ratio
             options: dict[str, Any] = {name: getattr(how, name) for name in ("temperature", "top_p", "top_k", "held")}
+            options |= {"stop": self.chat.stop, "end_ids": self.chat.end_ids}
             request = Request(prompt=prompt, max_tokens=max_tokens, seed=rng.getrandbits(31), **options)
             completion = await self.router.generate(request, number, member, stale)
             self.last_progress = time.monotonic()
             return completion, stale
 
-        rollout = await play(task, row, self.chat, sample, self.limits, rng.getrandbits(63))
-        if rollout.error:
-            self._warn(task.name, rollout.error)
-        return rollout
+        return await play(task, row, self.chat, sample, self.limits, rng.getrandbits(63), in_group=True)
+
+    async def _scored(self, task: LoadedTask, playing: "asyncio.Future[list[Rollout]]") -> list[Rollout]:
+        group = await playing
+        await score_group(task, group, self.limits)
+        self.last_progress = time.monotonic()
+        for rollout in group:
+            if rollout.error:
+                self._warn(task.name, rollout.error)
+        return group
 
     def _warn(self, task: str, error: str) -> None:
         """Once for each line of code that fails. The counts are in the metrics."""

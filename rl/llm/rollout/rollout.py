@@ -43,6 +43,7 @@ class Rollout:
     oldest_version: int | None = None  # Of the fresh pool's turns: the stale pool's are old on purpose.
     metrics: dict[str, float] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
+    unscored: dict[str, Any] | None = None  # What the task's reward functions get of it, until they have scored it.
 
     def add_turn(
         self, prompt: Sequence[int], tokens: Sequence[int], logprobs: Sequence[float], versions: Sequence[int]

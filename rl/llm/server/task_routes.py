@@ -17,7 +17,8 @@ from rl.llm.remote.settings import ServerSettings
 from rl.llm.rollout.conversation import Limits
 from rl.llm.server.bodies import ChatMessage
 from rl.llm.server.hosting import HEALTH, make_app, queue_is_full, read_body
-from rl.llm.tasks.env import finite
+from rl.llm.tasks.env import Message, Step, finite
+from rl.llm.tasks.rewards import Rewards, reward_columns
 from rl.llm.tasks.session import Session
 from rl.llm.tasks.task import LoadedTask
 
@@ -39,6 +40,10 @@ class _Interact(BaseModel):
 class _Episode:
     name: str
     session: Session
+    task: LoadedTask
+    row: Any
+    said: Sequence[Message] = ()
+    ids: Sequence[int] = ()
     turns: int = 0
     reward: float = 0.0
     metrics: dict[str, float] = field(default_factory=dict)
@@ -94,7 +99,9 @@ class TaskRoutes:
         if len(self._episodes) >= self._settings.max_queue:
             raise queue_is_full(self._settings)
         number = secrets.randbits(53)  # JSON readers keep that many bits of a number.
-        episode = self._episodes[number] = _Episode(body.name, Session(task, self._limits.env_timeout_s))
+        episode = self._episodes[number] = _Episode(
+            body.name, Session(task, self._limits.env_timeout_s), task, rows[body.index]
+        )
         try:
             messages, tools = await episode.session.start(rows[body.index], secrets.randbits(63))
             return self._reply(number, episode, "running", messages, tools=tools or None)
@@ -111,7 +118,11 @@ class TaskRoutes:
         episode.expiry.cancel()
         episode.expiry, episode.turns = None, episode.turns + 1
         try:
-            step = await episode.session.step(message, self._encode(message["content"]) if self._encode else None)
+            ids = self._encode(message["content"]) if self._encode else None
+            step = await episode.session.step(message, ids)
+            episode.said, episode.ids = [*episode.said, message, *step.messages], [*episode.ids, *(ids or ())]
+            if step.done and episode.task.rewards:
+                step = await self._scored(episode, episode.task.rewards, step)
             episode.reward = finite(episode.reward + step.reward, "The episode's reward")
             episode.metrics |= step.metrics or {}
             is_over = step.done or episode.turns >= self._limits.max_turns
@@ -119,6 +130,16 @@ class TaskRoutes:
             return self._reply(number, episode, status, step.messages)
         except Exception as error:
             return self._failure(number, episode, error)
+
+    async def _scored(self, episode: _Episode, rewards: Rewards, step: Step) -> Step:
+        """A session knows no group, so the reward functions see it alone."""
+        prompt = episode.row["prompt"]
+        completion = episode.said[-1]["content"] if isinstance(prompt, str) else episode.said
+        columns = reward_columns(episode.row, prompt, completion, episode.ids if self._encode else None)
+        (score,) = await rewards.score([columns], self._limits.env_timeout_s)
+        if isinstance(score, Exception):
+            raise score
+        return step._replace(reward=score.reward, metrics=score.parts)
 
     async def _cancel(self, request: Request) -> Response:
         self._end(self._episode(request)[0])
@@ -129,7 +150,7 @@ class TaskRoutes:
         status = status if number in self._episodes else "cancelled"
         finish = status != "running"
         outcome = {"finish": finish, "status": status, "reward": episode.reward}
-        content = {**outcome, "messages": messages, "metrics": episode.metrics if finish else None, **more}
+        content = {**outcome, "messages": messages, "metrics": episode.metrics if finish else {}, **more}
         response = JSONResponse(content, headers={"session_id": str(number)})
         if finish:
             self._end(number)

@@ -1,6 +1,6 @@
 """Tasks, and the order in which their rows are trained on."""
 
-import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import lru_cache
@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl.errors import suggest
-from rl.llm.tasks.env import PromptEnv, TextEnv, checked_messages, finite
-from rl.llm.tasks.rows import read_rows
+from rl.llm.tasks.env import TextEnv, checked_messages, finite
+from rl.llm.tasks.prompt_env import PromptEnv
+from rl.llm.tasks.rewards import Rewards
+from rl.llm.tasks.rows import read_rows, require_text
 from rl.llm.tasks.tools import tool_schema
 from rl.ops.seeding import derive_seed
 
@@ -24,12 +26,14 @@ class Task:
         data: The training rows: a list, a data set, the path of a table, or a function that returns one. Without
             an `env`, a row is a prompt or a dict with a `prompt`, which is text or messages.
         validation: Held-out rows, in the same form.
-        reward_funcs: TRL's kind. They get `prompts`, `completions`, `completion_ids` and each other column, as lists.
+        reward_funcs: TRL's kind. They get `prompts`, `completions`, `completion_ids` and each other column, as lists
+            over a prompt's group. A hub name or a folder stands for the reward model there.
         reward_weights: The weight of each in the reward. The default is 1.
         tools: Functions that the model may call before it answers.
         env: A `TextEnv` subclass, or a function that makes one. Its `reset` gets a row.
         weight: Its share of the prompts, relative to the other tasks'.
         pass_reward: An episode passes when its reward is at least this.
+        reward_concurrency: The most calls of its reward functions that are under way at once.
     """
 
     name: str
@@ -42,6 +46,7 @@ class Task:
     env: Callable[[], TextEnv] | None = None
     weight: float = 1.0
     pass_reward: float = 1.0
+    reward_concurrency: int = 64
 
     def __repr__(self) -> str:
         return f"Task({self.name!r})"
@@ -53,26 +58,29 @@ class LoadedTask:
     def __init__(self, task: Task | Mapping[str, Any]) -> None:
         self.task = task = _as_task(task)
         self.name, where = task.name, f"task {task.name!r}"
-        self._funcs = list(task.reward_funcs) if isinstance(task.reward_funcs, list | tuple) else [task.reward_funcs]
-        self._weights = [1.0] * len(self._funcs) if task.reward_weights is None else task.reward_weights
-        if bool(self._funcs) == (task.env is not None) or (task.env and task.tools):
+        funcs = list(task.reward_funcs) if isinstance(task.reward_funcs, list | tuple) else [task.reward_funcs]
+        weights = [1.0] * len(funcs) if task.reward_weights is None else task.reward_weights
+        if bool(funcs) == (task.env is not None) or (task.env and task.tools):
             raise ValueError(f"Give {where} either reward_funcs, with any tools, or an env, which brings its own.")
-        if not all(map(callable, self._funcs or [task.env])):
+        if not all(map(callable, [f for f in funcs if not isinstance(f, str | os.PathLike)] if funcs else [task.env])):
             raise TypeError(f"The env and reward_funcs of {where} must be classes or functions, not their results.")
-        if len(self._weights) != len(self._funcs):
+        if len(weights) != len(funcs):
             raise ValueError(f"The reward_weights of {where} must have one number per reward function.")
         if finite(task.weight, f"The weight of {where}") <= 0:
             raise ValueError(f"The weight of {where} must be above 0. To only validate on it, leave its data out.")
         finite(task.pass_reward, f"The pass_reward of {where}")
+        if type(task.reward_concurrency) is not int or task.reward_concurrency < 1:
+            raise ValueError(f"The reward_concurrency of {where} must be a whole number, at least 1.")
         for tool in task.tools:
             tool_schema(tool)
+        self.rewards = Rewards(funcs, weights, task.reward_concurrency) if funcs else None
         self.rows = self._read(task.data, f"the data of {where}")
         self.validation_rows = self._read(task.validation, f"the validation of {where}")
         if not (self.rows or self.validation_rows):
             raise ValueError(f"Give {where} data to train on, validation rows, or both.")
 
     def make_env(self) -> TextEnv:
-        return self.task.env() if self.task.env else PromptEnv(self._funcs, self._weights, self.task.tools)
+        return self.task.env() if self.task.env else PromptEnv(self.task.tools)
 
     def _read(self, data: Any, what: str) -> list[Any]:
         found = [] if data is None else read_rows(data, what)
@@ -80,8 +88,10 @@ class LoadedTask:
             return [row for _, row in found]
         rows = [_prompt_row(place, row) for place, row in found]
         columns = dict.fromkeys(name for row in rows for name in row)  # As in a table, a row's missing cell is None.
-        for function in self._funcs if rows else ():
-            _require_columns(function, [*columns.keys() - {"prompt"}, "prompts", "completions", "completion_ids"], what)
+        if rows and self.rewards:
+            self.rewards.require_columns(
+                [*columns.keys() - {"prompt"}, "prompts", "completions", "completion_ids"], what
+            )
         return [columns | row for row in rows]
 
 
@@ -113,16 +123,8 @@ def _prompt_row(place: str, row: Any) -> dict[str, Any]:
         )
     if not isinstance(row["prompt"], str):
         checked_messages(row["prompt"], f"{place}: a prompt that is not text")
+    require_text(place, row)
     return row
-
-
-def _require_columns(function: Callable[..., Any], given: Sequence[str], what: str) -> None:
-    for p in inspect.signature(function).parameters.values():
-        if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in given:
-            raise ValueError(
-                f"The reward function {getattr(function, '__name__', function)} needs {p.name!r}, which {what} "
-                f"lacks. Add that column, or drop the parameter.{suggest(p.name, given, 'It can get')}"
-            )
 
 
 class PromptId(NamedTuple):

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -10,6 +11,9 @@ from typing import Any
 import pydantic
 
 from rl.llm.tasks import user_code
+
+logger = logging.getLogger(__name__)
+INVALID_CALL = "invalid_tool_call"  # In an assistant's message: why the call in its content could not be read.
 
 
 def tool_schema(tool: Any) -> dict[str, Any]:
@@ -25,8 +29,11 @@ def tool_schema(tool: Any) -> dict[str, Any]:
 async def call_tools(message: Mapping[str, Any], tools: Sequence[Callable[..., Any]]) -> list[dict[str, Any]]:
     """Run an assistant message's tool calls in order, and return a tool message for each.
 
-    An unknown name or wrong arguments are the model's mistake, and it is told so. An error in a tool is raised.
+    The model is told of a malformed call, an unknown name, wrong arguments and a tool's exception. If those ended the
+    episode, it would be left out, and crashing a tool would be a way to escape a low reward.
     """
+    if fault := message.get(INVALID_CALL):
+        return [{"role": "tool", "content": f"Error: the tool call could not be read: {fault}."}]
     by_name, replies = {tool.__name__: tool for tool in tools}, []
     for call in message.get("tool_calls") or ():
         name = call["function"]["name"]
@@ -42,11 +49,21 @@ async def _answer(tool: Callable[..., Any], arguments: str) -> str:
         given = checker.model_validate_json(arguments)
     except pydantic.ValidationError as error:
         return "Error: " + "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-    result = await user_code.call(tool, **{str(checker.model_fields[key].alias): value for key, value in given})
+    try:
+        result = await user_code.call(tool, **{str(checker.model_fields[key].alias): value for key, value in given})
+    except Exception as error:
+        _note_failure(tool.__name__, type(error).__name__)
+        return f"Error: {type(error).__name__}: {error}"
     try:
         return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=_plain)
     except TypeError:
         raise TypeError(f"The tool {tool.__name__} returned {result!r:.80}. Return text or JSON values.") from None
+
+
+@lru_cache(maxsize=256)
+def _note_failure(tool: str, kind: str) -> None:
+    """Once for each, since the fault may be the tool's and not the model's."""
+    logger.warning("The tool %s raised %s. The model gets each such error as the tool's result.", tool, kind)
 
 
 def _plain(value: Any) -> Any:

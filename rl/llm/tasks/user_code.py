@@ -28,7 +28,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return await result if inspect.isawaitable(result) else result
 
 
-async def call_within(timeout_s: float, function: Callable[..., Any], *args: Any) -> Any:
+async def call_within(timeout_s: float, function: Callable[..., Any], *args: Any, name: str = "") -> Any:
     """Unlike `asyncio.wait_for`, it does not wait for a function that ignores its cancellation."""
 
     async def guarded() -> Any:
@@ -40,7 +40,7 @@ async def call_within(timeout_s: float, function: Callable[..., Any], *args: Any
     task = asyncio.create_task(guarded())
     try:
         await asyncio.wait([task], timeout=timeout_s)
-        name = getattr(function, "__qualname__", "The env")
+        name = name or getattr(function, "__qualname__", "The env")
         if not task.done():
             raise TimeoutError(f"{name} did not return within env_timeout_s={timeout_s:g}.")
         if task.cancelled():

@@ -23,6 +23,7 @@ from rl.config.types import (
 from rl.core.rl_module.spec import Blueprint, RLModuleSpec
 from rl.llm.chat.template import Chat
 from rl.llm.model.module import NO_SPACE, CausalLMModule
+from rl.llm.model.pretrained import ModelSource
 from rl.runtime import Resources
 from rl.training.assembly import callback_classes
 
@@ -62,6 +63,8 @@ class LanguageModel(Section):
         "Compute each layer again for its gradient, to save memory.")
     chat_template: Setting[str | None] = Setting(None,
         "A Jinja template in place of the tokenizer's.")
+    chat_template_kwargs: Setting[Options] = Setting({},
+        "Variables of the chat template, such as `enable_thinking`.")
 
 
 @section("training", per_module=False)
@@ -139,7 +142,7 @@ class LLMConfig(AlgorithmConfig, LLMEnvironment, LanguageModel, LLMTraining, Che
         return Blueprint(self.default_module_class, NO_SPACE, NO_SPACE, self.module_options())
 
     def make_chat(self) -> Chat:
-        return Chat(os.fspath(self.model), self.chat_template)
+        return Chat(ModelSource.of(self.module_options()), self.chat_template, options=self.chat_template_kwargs)
 
     def planned(self) -> Self:
         """A copy in which every kind of worker has its number and its resources."""
