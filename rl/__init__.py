@@ -43,6 +43,7 @@ _MODULES = {
     "rl.core.rl_module.distributions": ["Categorical", "DiagGaussian", "Distribution"],
     "rl.data.batch": ["Batch"],
     "rl.data.columns": ["DEFAULT_MODULE_ID", "Columns"],
+    "rl.env.batched_agents": ["BatchedMultiAgentEnv"],
     "rl.env.copies": ["make_multi_agent"],
     "rl.env.episode": ["MultiAgentEpisode", "SingleAgentEpisode"],
     "rl.env.multi_agent_env": ["MultiAgentEnv"],
@@ -57,6 +58,7 @@ _MODULES = {
     "rl.policy": ["Policy", "load_policy"],
     "rl.presets": ["preset"],
     "rl.services.loading": ["load_config"],
+    "rl.training.saved_env": ["load_env"],
     "rl.weights": ["WeightStore"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

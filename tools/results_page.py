@@ -60,6 +60,9 @@ TABLES = [
                 "Over the last 100 episodes, summed over agents. NaN until one ends."
             ),
             "episode_len_mean episode_len_min episode_len_max": "In env steps",
+            "episode_success_rate episode_raw_return_mean": (
+                "If an episode's last info has `is_success`, or the return that `RecordEpisodeStatistics` saw"
+            ),
             "agent_episode_returns_mean/AGENT module_episode_returns_mean/MODULE": (
                 "In a multi-agent env. A module's agents are summed."
             ),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from torch.optim import lr_scheduler
 
 from rl.callbacks import HOOKS
+from rl.config.env_sections import EnvChanges
 from rl.config.setters import Section, section
 from rl.config.setting import Setting
 from rl.config.types import (
@@ -52,7 +53,7 @@ class Env(Section):
 
 
 @section("environment")
-class EnvWithOptions(Env):
+class EnvWithOptions(Env, EnvChanges):
     """The env and its options."""
 
     env_config: Setting[Options] = Setting({},

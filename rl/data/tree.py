@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rl.data.device_array import DeviceArray
+
 Tree = Any
 
 
@@ -59,7 +61,9 @@ def take(tree: Tree, rows: Any) -> Tree:
 def copy(tree: Tree) -> Tree:
     if isinstance(tree, dict):
         return {key: value.copy() if type(value) is np.ndarray else copy(value) for key, value in tree.items()}
-    return tuple(map(copy, tree)) if isinstance(tree, tuple) else np.array(tree)
+    if isinstance(tree, tuple):
+        return tuple(map(copy, tree))
+    return tree.copy() if type(tree) is DeviceArray else np.array(tree)
 
 
 def replace(tree: Tree, rows: Any, values: Tree) -> Tree:

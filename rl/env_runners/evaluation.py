@@ -15,7 +15,8 @@ def episode_cap(config: EnvRunnerConfig) -> float:
     """The length at which an episode of an evaluation is cut."""
     if not isinstance(cap := config.evaluation_max_episode_steps, str):
         return cap or math.inf
-    declared = config.env_config.get("max_episode_steps") or getattr(config.env, "max_episode_steps", None)
+    given = config.max_episode_steps or config.env_config.get("max_episode_steps")
+    declared = given or getattr(config.env, "max_episode_steps", None)
     return max(AUTO_MAX_EPISODE_STEPS, declared if isinstance(declared, int) else 0)
 
 
