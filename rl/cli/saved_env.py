@@ -1,16 +1,11 @@
-"""The env that a checkpoint is evaluated on."""
+"""The env that a checkpoint is evaluated on, and whether it is a game."""
 
 from typing import Any
 
-from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.env.multi_agent_env import MultiAgentEnv
-from rl.env.registry import EnvContext, make_env
-from rl.training.assembly import evaluation_config
+from rl.training.saved_env import evaluation_env
 
-
-def evaluation_env(config: AlgorithmConfig, **options: Any) -> Any:
-    config = evaluation_config(config)
-    return make_env(config.env, EnvContext({**config.env_config, **options}))
+__all__ = ["evaluation_env", "is_game"]
 
 
 def is_game(env: Any) -> bool:

@@ -91,11 +91,16 @@ def _finite_moments(seen: list[np.ndarray]) -> Moments | None:
 
 
 class RewardScaling(_Running):
-    """Rewards over the running standard deviation of their discounted sum. Reported returns stay unscaled."""
+    """Rewards over the running standard deviation of their discounted sum. Reported returns stay unscaled.
 
-    def __init__(self, gamma: float = 0.99) -> None:
+    They are clipped, since after a long stretch of tiny rewards the first large one is thousands of deviations.
+    """
+
+    clip_by_value: float | None = 10.0
+
+    def __init__(self, gamma: float = 0.99, clip_by_value: float | None = 10.0) -> None:
         super().__init__()
-        self.gamma = gamma
+        self.gamma, self.clip_by_value = gamma, clip_by_value
         self._register(())
         self._sums: dict[Any, float] = {}
 
@@ -112,6 +117,8 @@ class RewardScaling(_Running):
         variance = float((self.moments() if self.count else fresh).variance)
         if variance > 0:
             batch[Columns.REWARDS] = batch[Columns.REWARDS] / np.float32(variance**0.5)
+            if self.clip_by_value is not None:
+                batch[Columns.REWARDS] = batch[Columns.REWARDS].clip(-self.clip_by_value, self.clip_by_value)
         return fresh
 
     def get_runner_state(self) -> Any:

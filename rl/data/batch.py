@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from rl.data import tree
+from rl.data.device_array import as_array
 from rl.data.tree import Tree
 
 
 class Batch:
     """Columns of N rows. Rows `offsets[i]:offsets[i + 1]` are one agent's consecutive decisions in one episode.
 
-    A row's reward is all that the agent received until its next decision, or its end. A segment either
-    `terminated`, or `last` holds the module's inputs (`obs`, and any mask and state) after its last row.
+    A row's reward is all that the agent received until its next decision, or its end. `last` holds the
+    module's inputs (`obs`, and any mask and state) after each segment's last row. A segment that `terminated` needs
+    none: if its env gave no usable one, its own last row stands in.
 
     Given only columns, the batch is one terminated segment.
     """
@@ -28,7 +30,7 @@ class Batch:
         episode_ids: Any = None,
         agent_ids: Any = None,
     ) -> None:
-        self.columns = tree.tree_map(np.asarray, columns)
+        self.columns = tree.tree_map(as_array, columns)
         lengths = {path: len(leaf) for path, leaf in tree.leaves(self.columns)}
         if len(set(lengths.values())) != 1:
             raise ValueError(f"A Batch needs columns with the same number of rows, but got {lengths}.")
@@ -38,7 +40,7 @@ class Batch:
             raise ValueError(f"offsets must rise from 0 to the number of rows, {rows}, but are {offsets}.")
         count = len(self.offsets) - 1
         self.terminated = np.ones(count, bool) if terminated is None else np.asarray(terminated, bool)
-        self.last = tree.tree_map(np.asarray, last or {})
+        self.last = tree.tree_map(as_array, last or {})
         self.episode_ids = np.arange(count) if episode_ids is None else np.asarray(episode_ids)
         self.agent_ids = tree.objects([None] * count if agent_ids is None else agent_ids)
         if len(self.terminated) != count or not (self.last or self.terminated.all()):

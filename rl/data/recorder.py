@@ -36,11 +36,21 @@ class Recorder:
         self._owners[stream] = episode_id, agent_id
         return stream
 
+    def reopen(self, stream: int) -> int:
+        """Terminate a stream, and open another for the same agent and episode."""
+        self.close(stream, True)
+        return self.open(*self._owners[stream])
+
     def add_rows(self, streams: Sequence[int] | np.ndarray, columns: dict[str, Tree]) -> None:
         self._rows.append((streams, columns))
 
     def add_rewards(self, streams: Sequence[int] | np.ndarray, rewards: Any) -> None:
         self._rewards.append((streams, rewards))
+
+    def take_back_rewards(self, places: list[int]) -> None:
+        """Forget these entries of the latest rewards, so that their rows wait again."""
+        streams, rewards = self._rewards[-1]
+        self._rewards[-1] = tree.replace(streams, places, NO_STREAM), rewards
 
     def add_finals(self, streams: Sequence[int] | np.ndarray, inputs: dict[str, Tree]) -> None:
         """What these streams' agents observed at their end."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl.data.device_array import DeviceArray
 from rl.data.tree import Tree, tree_map
 
 MOST_TO_JOIN = 2**12
@@ -20,6 +21,8 @@ def to_torch(tree: Tree, device: torch.device | str = "cpu") -> Tree:
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             return leaf.to(device, non_blocking=queued)
+        if type(leaf) is DeviceArray:
+            return leaf.tensor.to(device, non_blocking=queued)
         leaf = np.asarray(leaf)
         if leaf.dtype == object:
             return leaf

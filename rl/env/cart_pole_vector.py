@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from rl.data.tree import Tree
+from rl.env.batched import BatchedVector
 from rl.env.classic_control import MIN_ENVS_FOR_ARRAYS
 from rl.env.classic_dynamics import ARRAYS, FLOATS, cart_pole
 from rl.env.patches import is_unpatched
@@ -70,7 +71,7 @@ def vector_for(env: Any) -> GymVector:
     """The quicker wrapper for Gymnasium's CartPole, if a trial shows that it takes the same steps."""
     if type(env) is CartPoleVectorEnv and is_unpatched(env, "step") and _agrees():
         return CartPoleVector(env, CartPoleVectorEnv())
-    return GymVector(env)
+    return BatchedVector(env)
 
 
 def _agrees() -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from rl.data import tree
 from rl.data.columns import DEFAULT_MODULE_ID, Columns
 
@@ -21,6 +23,22 @@ class EpisodeSummary(NamedTuple):
     length: int
     returns: dict[Any, float]
     modules: dict[Any, str]
+    reported: Mapping[str, float] = {}  # What the env itself said of it, by result key.
+
+
+def reported_in(info: Mapping[str, Any]) -> dict[str, float]:
+    """What an episode's last info holds by convention: its success, and `RecordEpisodeStatistics`' return."""
+    if not info:
+        return {}
+    record = info.get("episode")
+    found = {
+        "episode_success_rate": info.get("is_success"),
+        "episode_raw_return_mean": record.get("r") if isinstance(record, Mapping) else None,
+    }
+    numbers = {key: np.asarray(value) for key, value in found.items() if value is not None}
+    return {
+        key: float(value.item()) for key, value in numbers.items() if value.size == 1 and value.dtype.kind in "biuf"
+    }
 
 
 class SingleAgentEpisode:

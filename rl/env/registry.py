@@ -1,28 +1,64 @@
 """From what a user names as `env` to an instance."""
 
+import copy
+import dataclasses
 import inspect
 import sys
+from argparse import Namespace
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from rl.env.agent_tuples import AgentTuples, has_agent_tuples
+from rl.env.atari import atari_game
+from rl.env.batched import is_batched
+from rl.env.batched_agents import BatchedMultiAgentEnv, Vmas, is_vmas
+from rl.env.changes import NO_CHANGES, AgentsTimeLimit, Changes, with_text_handled, wrapped
 from rl.env.multi_agent_env import MultiAgentEnv
-from rl.env.packages import package_of, register_ids_like
+from rl.env.packages import import_package, package_of, register_ids_like
 from rl.errors import suggest
 from rl.runtime.ray_internals import tune_env_creator
 
 OPEN_SPIEL_PREFIX = "open_spiel:"
+_PREFIXES = (OPEN_SPIEL_PREFIX, "envpool:", "vmas:")
+LARGEST_COPIED_ARRAY = 2**20  # In bytes. A larger one in `env_config` is a data set, which the copies share.
 _registered: dict[str, Callable[..., Any]] = {}
 
 
 class EnvContext(dict[str, Any]):
-    """`env_config`, as a factory receives it, with the place of this copy of the env."""
+    """`env_config`, as a factory receives it, with the place of this copy of the env.
+
+    Its nested parts are this copy's own. A batched simulator takes its size from `num_envs`, and its `seed`.
+    """
+
+    num_envs: int = 1
+    seed: int | None = None
 
     def __init__(self, config: Mapping[str, Any] | None = None, worker_index: int = 0, vector_index: int = 0):
-        super().__init__(config or {})
+        super().__init__(_own_copy(dict(config or {})))
         self.worker_index, self.vector_index = worker_index, vector_index
+
+
+def _own_copy(value: Any) -> Any:
+    """Containers are copied. Other objects are shared, since they may be handles, locks or open files."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_own_copy, value))
+    if type(value) in (dict, OrderedDict, defaultdict):
+        own = copy.copy(value)
+        own.update({key: _own_copy(item) for key, item in value.items()})
+        return own
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__")
+    if is_record or type(value) in (SimpleNamespace, Namespace):
+        own = copy.copy(value)
+        vars(own).update(_own_copy(vars(value)))
+        return own
+    is_small_array = type(value) is np.ndarray and value.nbytes <= LARGEST_COPIED_ARRAY
+    return value.copy() if is_small_array or type(value) in (set, deque, bytearray) else value
 
 
 def register_env(name: str, creator: Callable[..., Any]) -> None:
@@ -51,7 +87,7 @@ def resolve(env: Any) -> Any:
         return _registered[env]
     if "ray.tune.registry" in sys.modules and (creator := tune_env_creator(env)):
         return creator
-    if ":" in env:  # An OpenSpiel game, or Gymnasium's "module:Id".
+    if ":" in env:  # One of our prefixes, "module:Class", or Gymnasium's "module:Id".
         return env
     register_ids_like(env)
     versions = [spec for spec in gym.registry.values() if env in (spec.id, spec.id.rpartition("-v")[0])]
@@ -64,8 +100,8 @@ def resolve(env: Any) -> Any:
 
 
 def imports_a_module(env: Any) -> bool:
-    """Whether `env` is Gymnasium's `module:Id`."""
-    return isinstance(env, str) and ":" in env and not env.startswith(OPEN_SPIEL_PREFIX)
+    """Whether `env` is `module:Class`, or Gymnasium's `module:Id`."""
+    return isinstance(env, str) and ":" in env and not env.startswith(_PREFIXES)
 
 
 def is_known_everywhere(name: str) -> bool:
@@ -81,25 +117,84 @@ def env_name(env: Any) -> str:
     return env if isinstance(env, str) else str(getattr(env, "id", None) or getattr(env, "__name__", env))
 
 
-def make_env(env: Any, context: EnvContext) -> Any:
-    """A Gymnasium env, a Gymnasium vector env or a `MultiAgentEnv`."""
-    env = resolve(env)
-    if isinstance(env, str) and env.startswith(OPEN_SPIEL_PREFIX):
+def make_env(env: Any, context: EnvContext, changes: Changes = NO_CHANGES) -> Any:
+    """A Gymnasium env, a `MultiAgentEnv`, or an env of either kind that steps its own copies."""
+    env = _named_in_module(resolve(env))
+    made, limit = _construct(env, context, changes)
+    if limit and isinstance(made, gym.Env) and not isinstance(made, MultiAgentEnv) and not is_batched(made):
+        made, limit = gym.wrappers.TimeLimit(made, limit), None
+    made = _adapted(wrapped(made, changes.wrappers), env)
+    is_many = isinstance(made, BatchedMultiAgentEnv) or (not isinstance(made, MultiAgentEnv) and is_batched(made))
+    for name, value in ("max_episode_steps", limit), ("text_observations", changes.text_observations):
+        if value and is_many:
+            raise ValueError(f"{name} cannot change {env_name(env)}, which steps its own copies. Use its own options.")
+    if changes.autoreset_mode and (not is_many or isinstance(made, BatchedMultiAgentEnv)):
+        raise ValueError(f"autoreset_mode is for a batched single-agent env, and {env_name(env)} is none. Drop it.")
+    made = AgentsTimeLimit(made, limit) if limit else made
+    return with_text_handled(made, changes.text_observations) if changes.text_observations else made
+
+
+def with_time_limit(config: Mapping[str, Any], limit: int | None, name: str = "max_episode_steps") -> dict[str, Any]:
+    """`env_config`, with the limit as the option `name`."""
+    if limit and config.get(name, limit) != limit:
+        raise ValueError(f"max_episode_steps is {limit}, but env_config has {name}={config[name]}. Keep one of them.")
+    return {**config, name: limit} if limit else dict(config)
+
+
+def _named_in_module(env: Any) -> Any:
+    """What `module:name` names, unless the name is an id that the module registers."""
+    if not imports_a_module(env):
+        return env
+    module, _, name = env.partition(":")
+    try:
+        found = getattr(import_module(module), name, None)
+    except ImportError as error:
+        raise ValueError(f"The env {env!r} cannot be made: {error}") from error
+    register_ids_like(name)
+    return gym.registry.get(name) or (found if callable(found) else env)
+
+
+def _construct(env: Any, context: EnvContext, changes: Changes) -> tuple[Any, int | None]:
+    """The env as its own code makes it, and the time limit if that has yet to be applied."""
+    limit = changes.max_episode_steps
+    if changes.atari_preprocessing:
+        return atari_game(env, context), limit
+    if callable(env):
+        return _call_factory(env, context), limit
+    package, _, name = env.partition(":") if isinstance(env, str) else ("", "", "")
+    size = {"num_envs": context.num_envs} | ({} if context.seed is None else {"seed": context.seed % 2**30})
+    if package == "open_spiel":
         from rl.env.open_spiel import OpenSpielEnv
 
-        return _call_with_config(OpenSpielEnv, env, context, env.removeprefix(OPEN_SPIEL_PREFIX))
-    made = _call_with_config(gym.make, env, context, env) if not callable(env) else _call_factory(env, context)
-    if isinstance(made, gym.Env) and not isinstance(made, MultiAgentEnv) and has_agent_tuples(made):
-        return AgentTuples(made)
-    if isinstance(made, gym.Env | gym.vector.VectorEnv | MultiAgentEnv):
+        return _call_with_config(OpenSpielEnv, env, context, name), limit
+    if package == "envpool":
+        make, options = import_package(package, env).make_gymnasium, with_time_limit(context, limit)
+    elif package == "vmas":
+        make, options = import_package(package, env).make_env, with_time_limit(context, limit, "max_steps")
+    else:
+        return _call_with_config(gym.make, env, with_time_limit(context, limit), env), None
+    try:
+        return _call_with_config(make, env, size | options, name), None
+    except AssertionError as error:  # Both refuse an unknown name so.
+        raise ValueError(f"The env {env!r} cannot be made: {error}") from error
+
+
+def _adapted(made: Any, env: Any) -> Any:
+    if isinstance(made, MultiAgentEnv | BatchedMultiAgentEnv):
         return made
+    if is_vmas(made):
+        return Vmas(made)
+    if is_batched(made):
+        return made
+    if isinstance(made, gym.Env):
+        return AgentTuples(made) if has_agent_tuples(made) else made
     if hasattr(made, "possible_agents"):
         from rl.env.pettingzoo import ParallelPettingZooEnv, PettingZooEnv
 
         return PettingZooEnv(made) if hasattr(made, "agent_iter") else ParallelPettingZooEnv(made)
     raise TypeError(
         f"env {env_name(env)} gave a {type(made).__name__}. It must give a gymnasium.Env, a Gymnasium vector env, "
-        "an rl.MultiAgentEnv or a PettingZoo env."
+        "an rl.MultiAgentEnv, a PettingZoo env or a batched simulator."
     )
 
 

@@ -9,8 +9,10 @@ from gymnasium import spaces
 
 from rl.data.columns import Columns
 from rl.data.tree import Tree
+from rl.env.text import is_text
 from rl.errors import BadEnvData
 
+NO_BOUND = 1e30
 Path = tuple[Any, ...]
 Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
@@ -26,7 +28,34 @@ def leaf_spaces(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, An
         raise ValueError(
             f"The space {space} has no fixed array shape. Wrap the env so that it uses Box, Discrete, "
             "MultiDiscrete or MultiBinary, alone or in a Dict or Tuple."
+            + " For text, set environment(text_observations='drop') or 'embed'."
+            * is_text(space)
         )
+
+
+def as_gymnasium(space: Any) -> spaces.Space:
+    """The same space, if it is one of the old Gym's, which some simulators still use."""
+    if isinstance(space, spaces.Space):
+        return space
+    match type(space).__name__:
+        case "Box":
+            return spaces.Box(space.low, space.high, space.shape, space.dtype)
+        case "Discrete":
+            return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(space.nvec)
+        case "MultiBinary":
+            return spaces.MultiBinary(space.n)
+        case "Tuple":
+            return spaces.Tuple(map(as_gymnasium, space.spaces))
+        case "Dict":
+            return spaces.Dict([(key, as_gymnasium(part)) for key, part in space.spaces.items()])
+    raise ValueError(f"The env has the space {space!r:.200}. It must be one of Gymnasium's.")
+
+
+def bounded(space: spaces.Box) -> np.ndarray:
+    """Which entries have both bounds. Many envs write "unbounded" as the largest float."""
+    return (np.abs(np.float64(space.low)) < NO_BOUND) & (np.abs(np.float64(space.high)) < NO_BOUND)
 
 
 def at(tree: Tree, path: Path) -> Any:
@@ -36,7 +65,10 @@ def at(tree: Tree, path: Path) -> Any:
 
 
 def stacker(space: spaces.Space) -> Callable[[Sequence[Any]], Tree]:
-    """A function that copies members of `space` into arrays with one row each. Floats become float32."""
+    """A function that copies members of `space` into arrays with one row each. Floats become float32.
+
+    It refuses a value that the copy would change, and a choice that the space does not have.
+    """
     if isinstance(space, spaces.Dict):
         by_key = {key: stacker(part) for key, part in space.items()}
         return lambda rows: {key: stack([row[key] for row in rows]) for key, stack in by_key.items()}
@@ -46,19 +78,43 @@ def stacker(space: spaces.Space) -> Callable[[Sequence[Any]], Tree]:
     ((_, leaf),) = leaf_spaces(space)
     dtype, shape = np.float32 if leaf.dtype.kind == "f" else leaf.dtype, leaf.shape
 
+    is_exact, has_choices = leaf.dtype.kind != "f", choice_check(leaf)
+
     def stack_leaf(rows: Sequence[Any]) -> np.ndarray:
         try:
-            array = np.array(rows, dtype)
-            if array.shape[1:] == shape:
+            array = np.array(rows, None if is_exact else dtype)
+            if is_exact and array.dtype != dtype:
+                with np.errstate(invalid="ignore"):
+                    given, array = array, array.astype(dtype)
+                if not np.array_equal(given, array):
+                    raise ValueError
+            if array.shape[1:] == shape and (has_choices is None or has_choices(array)):
                 return array
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             pass
-        raise BadEnvData(
-            f"The env returned an observation that does not fit its observation_space, {leaf}, of shape "
-            f"{shape}. One of them is {rows[0]!r:.200}. Correct the space or the observation."
-        )
+        for row in rows if len(rows) > 1 else ():
+            stack_leaf([row])  # So that the message shows the one at fault.
+        raise misfit(leaf, rows[0])
 
     return stack_leaf
+
+
+def misfit(leaf: Any, value: Any) -> BadEnvData:
+    return BadEnvData(
+        f"The env returned an observation that does not fit its observation_space, {leaf}, of shape {leaf.shape} and "
+        f"dtype {leaf.dtype}. It is {value!r:.200}. Correct the space or the observation."
+    )
+
+
+def choice_check(leaf: Any) -> Callable[[np.ndarray], bool] | None:
+    """For Discrete and MultiDiscrete, a function that tells whether rows hold only choices that exist."""
+    if isinstance(leaf, spaces.Discrete):
+        low, high = int(leaf.start), int(leaf.start + leaf.n)
+        return lambda rows: all(low <= value < high for value in set(rows.tolist()))
+    if isinstance(leaf, spaces.MultiDiscrete):
+        ends = leaf.start.astype(np.int64) + leaf.nvec
+        return lambda rows: bool(((leaf.start <= rows) & (rows < ends)).all())
+    return None
 
 
 def categories(leaf: Any) -> tuple[np.ndarray, np.ndarray] | None:

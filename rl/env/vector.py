@@ -10,11 +10,12 @@ from gymnasium.vector import AutoresetMode
 
 from rl.data import tree
 from rl.data.tree import Tree
+from rl.env.infos import NO_FINAL_OBSERVATION, Infos, SplitInfos, replace_infos
 from rl.env.snapshot import layers
-from rl.env.spaces import stacker
+from rl.env.spaces import at, choice_check, leaf_spaces, misfit, stacker
+from rl.errors import BadEnvData
 from rl.runtime.threads import users_threads
 
-Infos = Sequence[dict[str, Any]]
 # Observations (the final ones where an episode ended), rewards, {env index: terminated} of the ended, infos.
 Step = tuple[Tree, np.ndarray, dict[int, bool], Infos]
 # These modules' envs and wrappers make no use of torch's or BLAS's threads, and call no function of the user's.
@@ -23,8 +24,10 @@ _STOCK = (
     *(f"gymnasium.wrappers.{name}" for name in ("atari_preprocessing", "common", "stateful_observation")),
     "ale_py.",
     "envpool.",
+    "rl.env.atari",
     "rl.env.open_spiel",
 )
+_FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 def threads_of(envs: Sequence[Any]) -> AbstractContextManager[None]:
@@ -85,18 +88,33 @@ class EnvList:
                     obs[i], rewards[i], terminated, truncated, infos[i] = self._envs[i].step(action)
                     if terminated or truncated:
                         ended[i] = bool(terminated)
-        return self._stack(obs), np.array(rewards, np.float64).reshape(self.num_envs), ended, infos
+        try:
+            self._stacked = self._stack(obs)
+        except (BadEnvData, TypeError, LookupError):  # What an env shows as it terminates need not be an observation.
+            if not any(ended.values()):
+                raise
+            self._stacked = self._stack([self._usable(i) if ended.get(i) else own for i, own in enumerate(obs)])
+        return self._stacked, np.array(rewards, np.float64).reshape(self.num_envs), ended, infos
 
     def restart(self, indices: list[int], seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
         with self._threads:
             obs, infos = zip(*[check_reset(self._envs[i].reset(seed=seeds[i] if seeds else None)) for i in indices])
         for i, first in zip(indices, obs):
             self._obs[i] = first
-        return self._stack(obs), infos
+        self._stacked = self._stack(obs)
+        return self._stacked, infos
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+    def _usable(self, index: int) -> Any:
+        """The env's latest observation if it fits the space, and otherwise any that does. Nothing is learned of it."""
+        try:
+            self._stack([self._obs[index]])
+        except (BadEnvData, TypeError, LookupError):
+            self._obs[index] = tree.take(self._stacked, 0)
+        return self._obs[index]
 
 
 class GymVector:
@@ -104,57 +122,88 @@ class GymVector:
 
     can_pause = False
 
-    def __init__(self, env: gym.vector.VectorEnv) -> None:
+    def __init__(self, env: Any) -> None:
         self.env, self._threads = env, threads_of([env])
-        self.num_envs = env.num_envs
-        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
-        # SyncVectorEnv writes its mode into metadata that all copies of an env class share.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self.num_envs, self.observation_space, self.action_space, self.mode = self._describe(env)
         self._stack = stacker(self.observation_space)
+        self._choices = [(path, leaf) for path, leaf in leaf_spaces(self.observation_space) if choice_check(leaf)]
         self._no_infos: Infos = [{}] * self.num_envs
         self._after_reset: tuple[Tree, Infos] = None, []
 
     def reset(self, seeds: Sequence[int] | None = None) -> tuple[Tree, Infos]:
-        with self._threads:
-            obs, infos = self.env.reset(seed=seeds[0] if seeds else None)
-        return _copy(obs), self._per_env(infos)
+        obs, infos = self._reset(seeds[0] if seeds else None)
+        self._check_choices(obs, {})
+        return obs, list(infos)
 
     def step(self, actions: Tree, paused: set[int]) -> Step:
-        with self._threads:
-            obs, rewards, terminated, truncated, batched_infos = self.env.step(actions)
-        obs, infos = _copy(obs), self._per_env(batched_infos)
+        obs, rewards, terminated, truncated, infos = self._step(actions)
         ended = {i: bool(terminated[i]) for i in np.logical_or(terminated, truncated).nonzero()[0].tolist()}
-        if ended and self._mode is AutoresetMode.SAME_STEP:
+        if ended and self.mode is AutoresetMode.SAME_STEP:
             self._after_reset = obs, infos
-            obs = tree.replace(obs, list(ended), self._stack([infos[i]["final_obs"] for i in ended]))
-            infos = [info.get("final_info", {}) if i in ended else info for i, info in enumerate(infos)]
+            obs, infos = self._before_reset(obs, infos, ended)
+        if self._choices:
+            self._check_choices(obs, ended)
         return obs, np.array(rewards, np.float64), ended, infos
 
     def restart(self, indices: list[int]) -> tuple[Tree, Infos] | None:
-        if self._mode is AutoresetMode.NEXT_STEP:
+        if self.mode is AutoresetMode.NEXT_STEP:
             return None
         obs, infos = self._after_reset
-        if self._mode is AutoresetMode.DISABLED:
-            with self._threads:
-                obs, batched = self.env.reset(options={"reset_mask": np.isin(np.arange(self.num_envs), indices)})
-            obs, infos = _copy(obs), self._per_env(batched)
+        if self.mode is AutoresetMode.DISABLED:
+            obs, infos = self._reset(options={"reset_mask": np.isin(np.arange(self.num_envs), indices)})
         return tree.take(obs, indices), [infos[i] for i in indices]
 
     def close(self) -> None:
-        self.env.close()
+        if hasattr(self.env, "close"):
+            self.env.close()
 
-    def _per_env(self, infos: dict[str, Any]) -> Infos:
-        if not infos:
-            return self._no_infos
-        split: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for key, values in infos.items():
-            if not (key.startswith("_") and key[1:] in infos):
-                each: Any = self._per_env(values) if isinstance(values, dict) else values
-                is_per_env = isinstance(each, list | tuple) or np.ndim(each) > 0
-                for i in np.flatnonzero(infos.get(f"_{key}", np.ones(self.num_envs))):
-                    split[i][key] = each[i] if is_per_env else each
-        return split
+    def _describe(self, env: Any) -> tuple[int, gym.Space, gym.Space, AutoresetMode]:
+        mode = declared_mode(env) or AutoresetMode.NEXT_STEP
+        return env.num_envs, env.single_observation_space, env.single_action_space, mode
+
+    def _reset(self, seed: int | None = None, **options: Any) -> tuple[Tree, Infos]:
+        with self._threads:
+            obs, infos = self.env.reset(seed=seed, **options)
+        return _copy(obs), self._split(infos, self.num_envs)
+
+    def _step(self, actions: Tree) -> tuple[Tree, Any, Any, Any, Infos]:
+        with self._threads:
+            obs, rewards, terminated, truncated, infos = self.env.step(actions)
+        return _copy(obs), rewards, terminated, truncated, self._split(infos, self.num_envs)
+
+    def _split(self, infos: Any, count: int) -> Infos:
+        return SplitInfos(infos, count) if infos else self._no_infos
+
+    def _before_reset(self, obs: Tree, infos: Infos, ended: dict[int, bool]) -> tuple[Tree, Infos]:
+        """The step as it was before the env reset its ended copies, as far as the infos tell."""
+        finals, last_infos = {}, {}
+        for i in ended:
+            info = infos[i]
+            key = next((key for key in _FINAL_OBSERVATION_KEYS if info.get(key) is not None), None)
+            if key:
+                finals[i] = info[key]
+            outer = {"episode": info["episode"]} if "episode" in info else {}  # From a wrapper of the vector env.
+            own = info.get("final_info", {} if key == "final_obs" else info)
+            last_infos[i] = {**outer, **own, **({} if key else {NO_FINAL_OBSERVATION: True})}
+        if finals:
+            obs = tree.replace(obs, list(finals), self._stack(list(finals.values())))
+        return obs, replace_infos(infos, last_infos)
+
+    def _check_choices(self, obs: Tree, ended: dict[int, bool]) -> None:
+        for path, leaf in self._choices:
+            rows, check = at(obs, path), choice_check(leaf)
+            for i in () if not check or check(rows) else range(self.num_envs):
+                if not check(rows[i : i + 1]):  # type: ignore[misc]
+                    if not ended.get(i):
+                        raise misfit(leaf, rows[i])
+                    rows[i] = leaf.start  # What an env shows as it terminates need not be an observation.
+
+
+def declared_mode(env: Any) -> AutoresetMode | None:
+    # SyncVectorEnv writes its mode into metadata that all copies of an env class share, so its attribute comes first.
+    in_metadata = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
+    mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", in_metadata)
+    return None if mode is None else AutoresetMode(mode)
 
 
 def _copy(obs: Tree) -> Tree:

@@ -11,6 +11,13 @@ class EnvRunnerConfig:
 
     env: Any
     env_config: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[Callable[[Any], Any]] = ()
+    max_episode_steps: int | None = None
+    clip_rewards: bool | float | None = False
+    atari_preprocessing: bool = False
+    terminal_on_life_loss: bool = False
+    text_observations: str | None = None
+    autoreset_mode: str | None = None
     num_envs_per_env_runner: int = 1
     num_gpus_per_env_runner: float = 0
     gym_env_vectorize_mode: str = "auto"

@@ -13,6 +13,7 @@ from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.data.recorder import Recorder
 from rl.data.samples import Samples
+from rl.env.changes import Changes
 from rl.env.classic_control import ClassicControl
 from rl.env.episode import EpisodeSummary, MappingFn
 from rl.env.joint_state import JointState
@@ -22,8 +23,10 @@ from rl.env.vector import EnvList, GymVector
 from rl.env_runners import evaluation, resuming
 from rl.env_runners.collector import Collector
 from rl.env_runners.config import EnvRunnerConfig
-from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, make_envs
-from rl.env_runners.module_sampler import ModuleSampler, require_finite
+from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, call_each, make_envs
+from rl.env_runners.grouped import GroupCollector
+from rl.env_runners.lives import LivesCollector
+from rl.env_runners.module_sampler import ModuleSampler, clip_rewards, require_finite
 from rl.env_runners.multi_agent import MultiAgentCollector
 from rl.env_runners.single_agent import SingleAgentCollector
 from rl.env_runners.turn_based import TurnCollector
@@ -62,14 +65,9 @@ class EnvRunner:
         self.device = device_for("num_gpus_per_env_runner", config.num_gpus_per_env_runner)
         self._hooks = Hooks(config.callbacks, config.callback_functions)
         hook = self._fire if self._hooks.watch_episodes() else None
-        self._envs = envs = make_envs(
-            config.env,
-            config.env_config,
-            config.num_envs_per_env_runner,
-            config.gym_env_vectorize_mode,
-            worker_index,
-            want_single_envs=bool(hook) or config.in_evaluation or config.batch_mode == "complete_episodes",
-        )
+        want_single_envs = bool(hook) or config.in_evaluation or config.batch_mode == "complete_episodes"
+        envs, self._warnings = make_envs(config, worker_index, derive_seed(self._seed, "env", 0), want_single_envs)
+        self._envs = envs
         self.env: Any = envs.env if isinstance(envs, GymVector) else envs
         self.num_envs = envs.num_envs
         self._surplus = 0
@@ -82,11 +80,19 @@ class EnvRunner:
             config.record_infos,
             bool(hook),
             config.seed,
+            *Changes.of(config).given().items(),
+            *["terminal_on_life_loss"] * config.terminal_on_life_loss,
         )
         rest = self._env_seeds(), np.random.default_rng(derive_seed(self._seed, "episodes")), hook, config.record_infos
         try:
             self._collector: Collector
-            if isinstance(envs, MultiAgentEnvs):
+            if config.terminal_on_life_loss:
+                if isinstance(envs, MultiAgentEnvs):
+                    raise ValueError("terminal_on_life_loss is for single-agent envs. Drop it.")
+                self._collector = LivesCollector(envs, *rest)
+            elif isinstance(envs, MultiAgentEnvs) and envs.group:
+                self._collector = GroupCollector(envs.group, *rest, worker_index)
+            elif isinstance(envs, MultiAgentEnvs):
                 kind = TurnCollector if all(map(takes_turns, envs.envs)) else MultiAgentCollector
                 self._collector = kind(envs.envs, *rest, worker_index)
             else:
@@ -124,7 +130,7 @@ class EnvRunner:
         masked = any(isinstance(info, dict) and Columns.ACTION_MASK in info for info in collector.first_infos)
         if not isinstance(envs, MultiAgentEnvs):
             return EnvDescription(
-                {None: envs.observation_space}, {None: envs.action_space}, masked, None, self.num_envs
+                {None: envs.observation_space}, {None: envs.action_space}, masked, None, self.num_envs, self._warnings
             )
         assert isinstance(collector, MultiAgentCollector)
         env = envs.envs[0]
@@ -135,7 +141,12 @@ class EnvRunner:
             masked,
             JointState(env).space if with_state else None,
             self.num_envs,
+            self._warnings,
         )
+
+    def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of each copy of the env, under any wrappers, and return the results."""
+        return call_each(self._envs, method, args, kwargs)
 
     def set_modules(
         self,
@@ -211,6 +222,8 @@ class EnvRunner:
         samples = Samples(env_steps=steps - self._surplus)
         for sampler, batch in self._cut(samples.env_steps).items():
             if collector.samplers.get(sampler.module_id) is sampler:  # A removed module only finishes its episodes.
+                if self.config.clip_rewards:
+                    clip_rewards(batch, self.config.clip_rewards)
                 sampler.deliver(batch, samples, self._share)
         return samples
 

@@ -1,6 +1,7 @@
 """The one collection loop, over any number of runners."""
 
 import math
+import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,6 +67,8 @@ class EnvRunnerGroup:
         """The env's spaces. Waits until every runner has made its envs."""
         description: EnvDescription = self.foreach_env_runner(methodcaller("describe", with_state))[0]
         self._num_envs, self.is_multi_agent = description.num_envs, description.is_multi_agent
+        for text in description.warnings:
+            warnings.warn(text, stacklevel=2)
         return description
 
     def set_modules(
@@ -110,6 +113,14 @@ class EnvRunnerGroup:
             if error:
                 raise error
         return [value for value, _ in outcomes]
+
+    def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every copy of the env, on any runner or worker process, and return all the results.
+
+        It is found under any wrappers. A batched simulator is one object, which is called once.
+        """
+        by_runner = self.foreach_env_runner(methodcaller("call_envs", method, *args, **kwargs))
+        return [result for results in by_runner for result in results]
 
     def sample(self, num_timesteps: int) -> Samples:
         """A batch of `num_timesteps` env steps, rounded up to whole fragments if their length is set."""
@@ -160,7 +171,9 @@ class EnvRunnerGroup:
         def named(by_agent: dict[Any, Any]) -> dict[str, Any]:  # An agent id can be any object.
             return {str(agent): value for agent, value in by_agent.items()}
 
-        episodes = [(e.total, e.length, named(e.returns), named(e.modules)) for e in self.recent_episodes]
+        episodes = [
+            (e.total, e.length, named(e.returns), named(e.modules), dict(e.reported)) for e in self.recent_episodes
+        ]
         return {
             "runners": self.get_runner_states(),
             "fragments": self._gate.get_state(),

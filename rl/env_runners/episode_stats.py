@@ -15,6 +15,8 @@ def summarize(episodes: Collection[EpisodeSummary]) -> dict[str, Any]:
     for name, values in ("return", [e.total for e in episodes]), ("len", [e.length for e in episodes]):
         for how, reduce in ("mean", fmean), ("min", min), ("max", max):
             result[f"episode_{name}_{how}"] = reduce(values) if values else math.nan
+    for key in sorted({key for episode in episodes for key in episode.reported}):
+        result[key] = fmean(episode.reported[key] for episode in episodes if key in episode.reported)
     by_agent, by_module = defaultdict(list), defaultdict(list)
     for episode in episodes:
         totals: dict[str, float] = defaultdict(float)

@@ -12,6 +12,7 @@ from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
+from rl.data.device_array import DeviceArray
 from rl.data.recorder import Recorder
 from rl.data.samples import Part, Samples
 from rl.data.tree import Tree
@@ -72,6 +73,11 @@ class ModuleSampler:
             connector.set_runner_state(own)
 
 
+def clip_rewards(batch: Batch, limit: bool | float) -> None:
+    rewards = batch[Columns.REWARDS]
+    batch[Columns.REWARDS] = np.sign(rewards) if limit is True else rewards.clip(-float(limit), float(limit))
+
+
 def require_finite(batch: Batch, env: Any) -> None:
     columns = batch.columns
     returned = (
@@ -90,9 +96,16 @@ def require_finite(batch: Batch, env: Any) -> None:
                 f"The env {env_name(env)} returned {values[~np.isfinite(values)][0]} in {field!r}. Nothing was trained "
                 "on it. Make the env, or its connectors, return finite numbers."
             )
+    # What is left came with a termination. Its value counts as 0, but 0 times NaN is NaN.
+    for segment in np.flatnonzero(batch.terminated).tolist():
+        if not _is_finite(tree.take(batch.last[Columns.OBS], [segment])):
+            own = tree.take(batch[Columns.OBS], batch.ends[[segment]])
+            batch.last[Columns.OBS] = tree.replace(batch.last[Columns.OBS], [segment], own)
 
 
 def _is_finite(values: Tree) -> bool:
     if isinstance(values, np.ndarray):
         return values.dtype.kind != "f" or 0 not in np.isfinite(values).tobytes()  # Far quicker than all() on few.
+    if isinstance(values, DeviceArray):
+        return bool(values.tensor.isfinite().all())
     return all(map(_is_finite, values.values() if isinstance(values, dict) else values))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from rl.core.rl_module.rl_module import Columnar
 from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
-from rl.env.episode import EpisodeSummary, MappingFn, MultiAgentEpisode
+from rl.env.episode import EpisodeSummary, MappingFn, MultiAgentEpisode, reported_in
 from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
 from rl.env.spaces import stacker
@@ -252,13 +253,15 @@ class MultiAgentCollector(Collector):
                 bool(over and not all_terminated),
             )
             self._hook("on_episode_step", episode, sub_env.index)
-        return self._end(sub_env) if over else True
+        return self._end(sub_env, infos) if over else True
 
-    def _end(self, sub_env: SubEnv) -> bool:
+    def _end(self, sub_env: SubEnv, infos: PerAgent = NO_INFO) -> bool:
         episode = sub_env.episode
         returns = dict.fromkeys(episode.modules, 0.0) | episode.returns
         modules = {agent_id: episode.module_for(agent_id) for agent_id in returns}
-        self.finished.append(EpisodeSummary(episode.get_return(), len(episode), returns, modules))
+        each = [reported_in(info) for info in infos.values() if isinstance(info, dict)]
+        reported = {key: fmean(own[key] for own in each if key in own) for key in {key for own in each for key in own}}
+        self.finished.append(EpisodeSummary(episode.get_return(), len(episode), returns, modules, reported))
         if self._hook:
             self._hook("on_episode_end", episode, sub_env.index)
         if again := self.may_start(sub_env.index):
@@ -279,9 +282,13 @@ class MultiAgentCollector(Collector):
         sampler = agent.sampler
         if terminated or obs is not None:
             self._paid[sampler] += agent.stream, agent.reward
-        if obs is not None and (not terminated or sampler.actor.connectors):
+        if obs is not None:
             agent.obs, agent.info = obs, info  # At once: the env may write its next reset into the same array.
-            sampler.recorder.add_finals([agent.stream], self._observe(sampler, [agent])[0])
+            try:
+                sampler.recorder.add_finals([agent.stream], self._observe(sampler, [agent])[0])
+            except (BadEnvData, TypeError, LookupError):
+                if not terminated:  # What an env shows as it terminates need not be an observation.
+                    raise
         sampler.recorder.close(agent.stream, terminated)
 
     def _observe_due(self) -> None:

@@ -10,8 +10,9 @@ from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.recorder import NO_STREAM
 from rl.data.tree import Tree
-from rl.env.episode import EpisodeSummary, SingleAgentEpisode
-from rl.env.vector import Infos, Vector
+from rl.env.episode import EpisodeSummary, SingleAgentEpisode, reported_in
+from rl.env.infos import NO_FINAL_OBSERVATION, Infos, replace_infos
+from rl.env.vector import Vector
 from rl.env_runners.collector import Collector, EpisodeHook
 from rl.env_runners.module_sampler import ModuleSampler
 
@@ -128,15 +129,20 @@ class SingleAgentCollector(Collector):
     def _end(self, ended: dict[int, bool], restarts: bool = True) -> None:
         recorder, streams = self._sampler.recorder, self._streams
         self._streams = streams.copy()
-        if truncated := [slot for slot, terminated in ended.items() if not terminated]:
-            recorder.add_finals(streams[truncated], tree.take(self._inputs, truncated))
+        last_infos = {slot: self._infos[slot] for slot in ended}
+        if shown := [slot for slot in ended if NO_FINAL_OBSERVATION not in last_infos[slot]]:
+            rows = slice(shown[0], shown[0] + 1) if len(shown) == 1 else shown  # Quicker than a list.
+            recorder.add_finals(streams[rows], tree.take(self._inputs, rows))
+        if len(shown) < len(ended):  # Where nothing follows a truncation, its last decision serves as that.
+            recorder.take_back_rewards([slot for slot in ended.keys() - shown if not ended[slot]])
         starting = []
         for slot, terminated in ended.items():
             if slot in self._paused:  # A vector env cannot pause one copy, which plays on unrecorded.
                 continue
             recorder.close(int(streams[slot]), terminated)
             self._streams[slot] = NO_STREAM
-            self.finished.append(EpisodeSummary(float(self._returns[slot]), int(self._t[slot]), {}, {}))
+            total, length = float(self._returns[slot]), int(self._t[slot])
+            self.finished.append(EpisodeSummary(total, length, {}, {}, reported_in(last_infos[slot])))
             if self._hook:
                 self._hook("on_episode_end", self._episodes.pop(slot), slot)
             if self.may_start(slot):
@@ -153,9 +159,7 @@ class SingleAgentCollector(Collector):
             self._resetting = starting
             return
         obs, infos = restarted
-        self._infos = list(self._infos)
-        for slot, info in zip(slots, infos):
-            self._infos[slot] = info
+        self._infos = replace_infos(self._infos, dict(zip(slots, infos)))
         self._forget(slots)
         self._observe(slots, obs, np.zeros(len(slots)))
         self._begin(starting, obs, [slots.index(slot) for slot in starting])

@@ -16,7 +16,7 @@ from rl.data import tree
 from rl.data.columns import Columns
 from rl.data.tensors import to_torch
 from rl.data.tree import Tree
-from rl.env.spaces import without_mask
+from rl.env.spaces import bounded, without_mask
 from rl.export import connectors
 
 REWARD, STATE, NEXT_STATE = "reward", "state", "next_state"
@@ -114,8 +114,7 @@ class PolicyGraph(nn.Module):
             actions = actions + torch.tensor(np.asarray(start, np.int64))
         else:
             if self._blueprint.normalize_actions:
-                bounded = space.bounded_below & space.bounded_above
-                low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+                low, high = np.where(bounded(space), space.low, -1), np.where(bounded(space), space.high, 1)
                 actions = torch.tensor(high / 2 + low / 2) + torch.tensor(high / 2 - low / 2) * actions
             if self._blueprint.normalize_actions or self._blueprint.clip_actions:
                 actions = actions.maximum(torch.tensor(space.low)).minimum(torch.tensor(space.high))

@@ -24,7 +24,7 @@ from rl.core.rl_module.distributions import (
     SquashedGaussian,
 )
 from rl.data.tree import Tree
-from rl.env.spaces import leaf_spaces
+from rl.env.spaces import bounded, leaf_spaces
 
 MAX_CHOICES = 10_000
 # As arrays, since NumPy converts a scalar on every call, which takes as long as a small operation.
@@ -117,8 +117,7 @@ class GaussianHead(ActionHead):
         self.space, self._count = space, math.prod(space.shape)
         self.size, self.log_stds = 2 * self._count, range(self._count, 2 * self._count)
         self._rows_shape = (-1, *space.shape)
-        bounded = space.bounded_below & space.bounded_above
-        low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+        low, high = np.where(bounded(space), space.low, -1), np.where(bounded(space), space.high, 1)
         self._centre, self._radius = high / 2 + low / 2, high / 2 - low / 2
         # With an axis for the rows, so that a single row needs no broadcasting, which doubles an operation's time.
         self._as_row = [np.asarray(part)[None] for part in (self._centre, self._radius, space.low, space.high)]
