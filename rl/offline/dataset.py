@@ -102,15 +102,19 @@ class Dataset:
     def _runs(self, chunk: Chunk) -> Iterator[_Run]:
         fields, size = Fields(chunk, self.schema, self.decimal), len(chunk.numbers)
         ids, agents = (fields.labels(name) if name in fields else [None] * size for name in ("eps_id", "agent_id"))
-        spaces, owners = self._spaces_of(agents[0], chunk), list(zip(ids, agents))
-        steps, (terminated, ends) = self._steps(fields, spaces), self._ends(fields)
+        by_agent = {agent: self._spaces_of(agent, chunk, agents.index(agent)) for agent in dict.fromkeys(agents)}
+        first, owners = by_agent[agents[0]], list(zip(ids, agents))
+        are_alike = all(own is first or own == first for own in by_agent.values())
+        steps, (terminated, ends) = (
+            self._steps(fields, first, slice(0, size)) if are_alike else None,
+            self._ends(fields),
+        )
         changes = [first != second for first, second in itertools.pairwise(owners)]
         stops = (np.flatnonzero(ends | [*changes, True]) + 1).tolist()
         for start, stop in zip([0, *stops], stops):
-            rows = slice(start, stop)
-            yield _Run(
-                fields, spaces, rows, tree.take(steps, rows), owners[start], ends[stop - 1], terminated[stop - 1]
-            )
+            rows, spaces = slice(start, stop), by_agent[agents[start]]
+            own = self._steps(fields, spaces, rows) if steps is None else tree.take(steps, rows)
+            yield _Run(fields, spaces, rows, own, owners[start], ends[stop - 1], terminated[stop - 1])
 
     def _sources_in(self, given: str) -> list[Source]:
         if is_minari(given):
@@ -139,25 +143,28 @@ class Dataset:
         schema = complete(self.schema, names)
         return all(field in schema and is_among(schema[field], names) for field in ("obs", "actions"))
 
-    def _spaces_of(self, agent: Hashable, chunk: Chunk) -> Spaces:
+    def _spaces_of(self, agent: Hashable, chunk: Chunk, row: int) -> Spaces:
         first, *others = self.spaces.values()
         by_name = {str(name): own for name, own in self.spaces.items()}
         if str(agent) not in by_name and any(other != first for other in others):
-            raise chunk.error(0, f"agent_id is {agent!r}, but the agents' spaces differ, and it is none of them.")
+            raise chunk.error(row, f"agent_id is {agent!r}, but the agents' spaces differ, and it is none of them.")
         return by_name.get(str(agent), first)
 
-    def _steps(self, fields: Fields, spaces: Spaces) -> dict[str, Any]:
-        steps = {"obs": fields.read("obs", spaces.observation), "actions": fields.read("actions", spaces.action)}
+    def _steps(self, fields: Fields, spaces: Spaces, rows: slice) -> dict[str, Any]:
+        steps = {
+            "obs": fields.read("obs", spaces.observation, rows),
+            "actions": fields.read("actions", spaces.action, rows),
+        }
         pays = self.needs_rewards or "rewards" in fields
-        steps["rewards"] = fields.read("rewards", ANY_NUMBER) if pays else np.zeros(len(fields.chunk.numbers), "f4")
+        steps["rewards"] = fields.read("rewards", ANY_NUMBER, rows) if pays else np.zeros(rows.stop - rows.start, "f4")
         mask = steps["obs"]["action_mask"] if has_mask(spaces.observation) else None
         if "action_mask" in fields:
             flags = gym.spaces.MultiBinary(head_for(spaces.action).size)
-            mask = steps["action_mask"] = fields.read("action_mask", flags).astype(bool)
+            mask = steps["action_mask"] = fields.read("action_mask", flags, rows).astype(bool)
         if isinstance(mask, np.ndarray) and categories(spaces.action):
             taken = flattener(spaces.action)(steps["actions"])
             if mask.shape == taken.shape and len(illegal := np.argwhere(taken > (mask != 0))):
-                raise fields.chunk.error(illegal[0, 0], "the action is one that its action_mask forbids.")
+                raise fields.chunk.error(rows.start + illegal[0, 0], "the action is one that its action_mask forbids.")
         return steps
 
     def _ends(self, fields: Fields) -> tuple[np.ndarray, np.ndarray]:

@@ -21,6 +21,7 @@ from rl.env_runners.pool import PoolConfig
 from rl.errors import require_module
 from rl.ops.seeding import derive_seed
 from rl.runtime import LocalRuntime, Resources, Runtime, runtime_for
+from rl.training.agent_spaces import AgentSpaces
 from rl.training.blueprints import blueprint_for, default_mapping, model_config, module_specs
 
 ConfigType = TypeVar("ConfigType", bound=Config)
@@ -90,7 +91,8 @@ def plan_modules(
             "one agent. Drop it, or wrap the env with rl.make_multi_agent."
         )
     mapping_fn = config.policy_mapping_fn or default_mapping(specs)
-    return mapping_fn, {key: blueprint_for(config, key, spec, env, mapping_fn) for key, spec in specs.items()}
+    agents = AgentSpaces(env, mapping_fn)
+    return mapping_fn, {key: blueprint_for(config, key, spec, env, agents) for key, spec in specs.items()}
 
 
 def make_learner_group(
@@ -139,8 +141,8 @@ def standalone_learner_group(config: Config, env: Any, spaces: Mapping[str, Any]
         is_instance = env is not None and not isinstance(env, str) and not callable(env)
         config.environment((lambda: env) if is_instance else env)
         description = describe_env(config, needs_env_state(config, specs), close=not is_instance)
-    mapping_fn = config.policy_mapping_fn or default_mapping(specs)
-    blueprints = {key: blueprint_for(config, key, spec, description, mapping_fn) for key, spec in specs.items()}
+    agents = AgentSpaces(description, config.policy_mapping_fn or default_mapping(specs))
+    blueprints = {key: blueprint_for(config, key, spec, description, agents) for key, spec in specs.items()}
     runtime = runtime_for([_learner_resources(config)] * config.num_learners, config.placement_timeout_s)
     try:
         group = make_learner_group(config, runtime, blueprints)

@@ -11,9 +11,10 @@ from rl.connectors import Connector
 from rl.core.rl_module import MultiRLModuleSpec, RandomRLModule, RLModule, RLModuleSpec
 from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import DEFAULT_MODULE_ID
-from rl.env.episode import MappingFn, MultiAgentEpisode
+from rl.env.episode import MappingFn
 from rl.env_runners.envs import EnvDescription
 from rl.errors import accepts, require_module
+from rl.training.agent_spaces import AgentSpaces
 from rl.training.league import MAIN, RANDOM
 
 
@@ -68,7 +69,7 @@ def _by_name(module_ids: list[str], agent_id: Any, episode: Any) -> str:
 
 
 def blueprint_for(
-    config: Config, module_id: str, spec: RLModuleSpec, env: EnvDescription, mapping_fn: MappingFn
+    config: Config, module_id: str, spec: RLModuleSpec, env: EnvDescription, agents: AgentSpaces
 ) -> Blueprint:
     options = model_config(config, module_id, spec)
     centralized = options.get("centralized_critic") and spec.module_class is not RandomRLModule
@@ -80,7 +81,7 @@ def blueprint_for(
 
     def space(kind: str) -> Any:
         given = getattr(spec, f"{kind}_space")
-        return given if given is not None else _space_of(module_id, kind, getattr(env, f"{kind}_spaces"), mapping_fn)
+        return given if given is not None else agents.of(module_id, kind)
 
     return Blueprint(
         spec.module_class or config.default_module_class,
@@ -93,21 +94,6 @@ def blueprint_for(
         config.normalize_actions,
         config.clip_actions,
     )
-
-
-def _space_of(module_id: str, kind: str, by_agent: Mapping[Any, Any], mapping_fn: MappingFn) -> Any:
-    """The space of all agents or, if they differ, of those that the mapping gives to this module."""
-    spaces = list(by_agent.values())
-    if any(space != spaces[0] for space in spaces):
-        trials = [MultiAgentEpisode(number, mapping_fn, number) for number in range(32)]
-        spaces = [space for agent, space in by_agent.items() if any(e.module_for(agent) == module_id for e in trials)]
-    if not spaces or any(space != spaces[0] for space in spaces):
-        found = "agents with different ones" if spaces else "no agent that has one"
-        raise ValueError(
-            f"Module {module_id!r} needs one {kind} space, but is mapped to {found}. "
-            f"Use a module per space, or set {kind}_space in its RLModuleSpec."
-        )
-    return spaces[0]
 
 
 def _connectors(given: Any) -> list[Connector]:

@@ -80,6 +80,14 @@ class NarrowLinear(nn.Linear):
         return super().forward(input)
 
 
+def convolve(layers: nn.Module, planes: Tensor) -> Tensor:
+    """`layers(planes)` with its channels last. On a CPU the batch is padded, so that oneDNN keeps few kernels."""
+    if planes.is_cpu and _is_eager() and (padded := onednn.shared_row_count(rows := len(planes))) > rows:
+        planes = torch.cat([planes, planes.new_zeros(padded - rows, *planes.shape[1:])])
+        return convolve(layers, planes)[:rows]
+    return layers(planes.contiguous(memory_format=torch.channels_last)).permute(0, 2, 3, 1)
+
+
 def _is_near_power_of_two(rows: int) -> bool:
     """A batch's remainder is spread over its minibatches, so they may have a row or two more or fewer."""
     return bool(abs(rows - 2 ** round(math.log2(rows))) <= 2)

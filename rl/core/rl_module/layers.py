@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl.core.rl_module.fast_layers import NARROW, NarrowLinear, Tanh, WideLinear
+from rl.core.rl_module.fast_layers import NARROW, NarrowLinear, Tanh, WideLinear, convolve
 from rl.core.rl_module.model_config import DefaultModelConfig
 from rl.data.tree import Tree
 from rl.env.spaces import at, channels_come_first, flat_size, is_image, is_pixels, leaf_spaces, one_hot_shift
@@ -93,8 +93,7 @@ class Conv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         planes = x.reshape(-1, *self._shape).float() * self._scale
         planes = planes if self._first else planes.permute(0, 3, 1, 2)
-        features = self.layers(planes.contiguous(memory_format=torch.channels_last))
-        return features.permute(0, 2, 3, 1).reshape(*x.shape[: x.ndim - self._rank], -1)
+        return convolve(self.layers, planes).reshape(*x.shape[: x.ndim - self._rank], -1)
 
 
 def _default_filters(side: int) -> list[list[Any]]:

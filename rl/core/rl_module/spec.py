@@ -13,7 +13,7 @@ from rl.core.rl_module.default_module import DefaultRLModule
 from rl.core.rl_module.model_config import DefaultModelConfig
 from rl.core.rl_module.rl_module import RLModule
 from rl.env.spaces import has_mask, without_mask
-from rl.ops.seeding import derive_seed
+from rl.ops.seeding import derive_seed, new_weights
 
 
 @dataclass
@@ -82,8 +82,7 @@ class Blueprint:
             if not isinstance(space, gym.Space):
                 raise TypeError(f"{type(connector).__name__}.setup() must return the new observation space.")
         critic: dict[str, Any] = {} if self.state_space is None else {"state_space": self.state_space}
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(seed))
+        with new_weights(derive_seed(seed)):
             module = self.module_class(
                 observation_space=space,
                 action_space=self.action_space,
