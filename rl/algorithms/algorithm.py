@@ -6,7 +6,7 @@ import os
 import pathlib
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, ClassVar, Self, TypeVar
 
 from torch import Tensor
@@ -18,18 +18,20 @@ from rl.checkpoint.checkpoint import Checkpoint
 from rl.core.learner import LearnerGroup
 from rl.core.rl_module import RLModule, RLModuleSpec
 from rl.data.columns import DEFAULT_MODULE_ID
+from rl.data.ring import lending
 from rl.env.episode import MappingFn
 from rl.env_runners.env_runner import EnvRunner
 from rl.env_runners.env_runner_group import EnvRunnerGroup
 from rl.env_runners.source import ExperienceSource
 from rl.errors import require_module
 from rl.metrics import MetricsLogger, flatten, nest
-from rl.ops.seeding import GlobalGenerators
+from rl.ops.seeding import GlobalGenerators, one_build_at_a_time
 from rl.policy import module_weights
 from rl.run.limits import checked_limits
 from rl.run.trackers import Trackers
 from rl.runtime import Runtime, runtime_for
 from rl.training import assembly, saving
+from rl.training.agent_spaces import AgentSpaces
 from rl.training.blueprints import blueprint_for, check_spec, module_specs
 from rl.training.evaluation import Evaluator
 from rl.training.league import League
@@ -48,7 +50,7 @@ def _with_own_generators(method: Callable[..., Any]) -> Callable[..., Any]:
     def call(self: "Algorithm", *args: Any, **kwargs: Any) -> Any:
         if self._generators.depth:
             return method(self, *args, **kwargs)
-        with self._generators:
+        with one_build_at_a_time() if method.__name__ == "__init__" else nullcontext(), self._generators:
             return method(self, *args, **kwargs)
 
     return call
@@ -229,8 +231,8 @@ class Algorithm:
         check_spec(module_id, spec)
         check_module_overrides(self.config, module_id, overrides)
         config = self.config.copy().multi_agent(algorithm_config_overrides_per_module={module_id: overrides})
-        mapping_fn = new_agent_to_module_mapping_fn or self._modules.mapping_fn
-        blueprint = blueprint_for(config, module_id, spec, self.env_description, mapping_fn)
+        agents = AgentSpaces(self.env_description, new_agent_to_module_mapping_fn or self._modules.mapping_fn)
+        blueprint = blueprint_for(config, module_id, spec, self.env_description, agents)
         self._modules.add(
             module_id,
             blueprint,
@@ -305,7 +307,8 @@ class Algorithm:
 
     def save_to_path(self, path: Path) -> str:
         """Write a checkpoint into a new folder or over an earlier one, and return its absolute path."""
-        folder = saving.save(path, self.config, self._modules, self.get_state())
+        with lending():
+            folder = saving.save(path, self.config, self._modules, self.get_state())
         saved = pathlib.Path(folder)
         self._passed_through = {saved, *(other for other in self._passed_through if other.parent != saved.parent)}
         return folder

@@ -12,18 +12,21 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from rl.checkpoint import durable, moved, names
+from rl.checkpoint import durable, moved, names, rows_file
 from rl.checkpoint.encoding import Code, Encoder, decode
+from rl.checkpoint.trust import name_needing_trust
 from rl.runtime import imports
 
-FORMAT_VERSION = 2
-READABLE_FORMATS = (1, 2)
+FORMAT_VERSION = 3
+FORMAT_WITHOUT_ROWS = 2  # Format 3 adds only the file of a replay, so the others stay readable to earlier releases.
+READABLE_FORMATS = (1, 2, 3)
 MANIFEST, BEST = "checkpoint.json", "best.json"
-SUFFIXES = {"state": "json", "tensors": "safetensors", "code": "pkl"}
-_PART = re.compile(r"(state|tensors|code)-[0-9a-f]{12}\.(json|safetensors|pkl)")
+SUFFIXES = {"state": "json", "tensors": "safetensors", "code": "pkl", "rows": "bin"}
+_PART = re.compile(r"(state|tensors|code|rows)-[0-9a-f]{12}\.(json|safetensors|pkl|bin)")
 _SCRATCH = ".saving"
 
 
@@ -105,11 +108,15 @@ def find(path: str | os.PathLike[str]) -> Path:
 
 
 class Checkpoint:
-    """A checkpoint whose files have all been checked. Without `trust`, its pickles stay unread."""
+    """A checkpoint whose files have been checked, but for a replay's, which only a restore reads.
+
+    Without `trust`, its pickles stay unread, and no object that names a module comes out of it.
+    """
 
     def __init__(self, path: str | os.PathLike[str], trust: bool = False) -> None:
         self.trust = trust
         self._loaded: dict[int, Any] = {}
+        self._rows: rows_file.RowsFile | None = None
         for attempts_left in (2, 1, 0):  # A run that is still saving may replace it while we read.
             self.folder = find(path)
             try:
@@ -121,12 +128,27 @@ class Checkpoint:
                     raise
 
     def state(self, *keys: str) -> Any:
-        """The state, or its part under `keys`. Its tensors are mapped from the file, and read when used."""
+        """The state, or its part under `keys`. Its tensors and a replay's `Rows` are read when they are used."""
         return self._decode(("state", *keys), None)
+
+    def leave_out_replay(self) -> None:
+        """From now on the state has none, as if it had not been saved."""
+        with self._blaming_the_files():
+            self._at(("state", "learner_group", "learner")).pop("replays", None)
+        self._rows = None
+
+    def check_replay(self) -> None:
+        """Find damage in its file now, and not halfway through a restore."""
+        with self._blaming_the_files():
+            if self._rows:
+                self._rows.check()
 
     def object(self, *keys: str, own_code: Callable[[Code], Any] | None = None) -> Any:
         """One of the objects, or a part of it. `own_code` may supply a class or function in place of its pickle."""
-        return self._decode(("objects", *keys), own_code)
+        value = self._decode(("objects", *keys), own_code)
+        if not self.trust and (name := name_needing_trust(value, keys)):
+            raise NeedsTrust(self.folder, name)
+        return value
 
     def keys(self, *keys: str) -> list[str]:
         """The names of the objects, or of the parts of one."""
@@ -147,7 +169,9 @@ class Checkpoint:
                 raise ValueError(f"{MANIFEST} lists {listed['name']!r:.80}")
             if path.stat().st_size != listed["bytes"]:
                 raise ValueError(f"{path.name} has {path.stat().st_size} bytes in place of {listed['bytes']}")
-            if _checksum(path) != listed["sha256"]:
+            if role == "rows":
+                self._rows = rows_file.RowsFile(path, listed["bytes"], listed["sha256"])
+            elif _checksum(path) != listed["sha256"]:
                 raise ValueError(f"{path.name} does not match its checksum")
         self._document = json.loads(paths["state"].read_bytes())
         self._tensors = load_file(paths["tensors"])
@@ -160,7 +184,12 @@ class Checkpoint:
             level = (dict(level["$dict"]) if "$dict" in level else level)[key]
         return level
 
-    def _decode(self, keys: tuple[str, ...], own_code: Callable[[Code], Any] | None) -> Any:
+    def _decode(self, keys: tuple[str, ...], own_code: Callable[[Code], Any] | None, whole: bool = False) -> Any:
+        def find_rows(*where: Any) -> Any:
+            if self._rows is None:
+                raise ValueError(f"{MANIFEST} lists no file of rows")
+            return np.asarray(self._rows.rows(*where)) if whole else self._rows.rows(*where)
+
         def find_code(code: Code) -> Any:
             if own_code and (found := own_code(code)) is not None:
                 return found
@@ -169,7 +198,7 @@ class Checkpoint:
             return self._unpickle(code)
 
         with self._blaming_the_files():
-            return decode(self._at(keys), self._tensors, find_code)
+            return decode(self._at(keys), self._tensors, find_code, find_rows)
 
     def _unpickle(self, code: Code) -> Any:
         if code.index not in self._loaded:
@@ -206,7 +235,8 @@ class _Refusal(ValueError):
 
 
 def read_state(path: str | os.PathLike[str]) -> Any:
-    return Checkpoint(path).state()
+    """All of it, in memory."""
+    return Checkpoint(path)._decode(("state",), None, whole=True)
 
 
 def _write_parts(folder: Path, state: Any, objects: dict[str, Any]) -> list[str]:
@@ -229,13 +259,16 @@ def _write_parts(folder: Path, state: Any, objects: dict[str, Any]) -> list[str]
     shutil.copymode(folder / "state", folder / "tensors")  # Safetensors makes a file that only its owner can read.
     if spans:
         (folder / "code").write_bytes(pickles)
+    if encoder.rows:
+        rows_file.write(folder / "rows", encoder.rows)
     files = {}
     for role in [role for role in SUFFIXES if (folder / role).exists()]:
         durable.sync(folder / role)
         checksum, size = _checksum(folder / role), (folder / role).stat().st_size
         files[role] = {"name": f"{role}-{checksum[:12]}.{SUFFIXES[role]}", "bytes": size, "sha256": checksum}
         (folder / role).rename(folder / str(files[role]["name"]))
-    (folder / MANIFEST).write_text(json.dumps({"format_version": FORMAT_VERSION, "files": files}, indent=2) + "\n")
+    version = FORMAT_VERSION if encoder.rows else FORMAT_WITHOUT_ROWS
+    (folder / MANIFEST).write_text(json.dumps({"format_version": version, "files": files}, indent=2) + "\n")
     durable.sync(folder / MANIFEST)
     return [str(listed["name"]) for listed in files.values()]
 

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl.checkpoint import classes, format_1, names, sources
+from rl.checkpoint import classes, format_1, names, rows_file, sources
+from rl.data.ring import Rows
 
 _COLLECTIONS: dict[str, type] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 
@@ -54,11 +55,12 @@ def is_plain(value: Any, depth: int = 0) -> bool:
 
 
 class Encoder:
-    """Gathers the tensors, by their place, and the users' code of all that it encodes."""
+    """Gathers the tensors, by their place, the replays' rows and the users' code of all that it encodes."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, torch.Tensor] = {}
         self.code: list[tuple[str, Any]] = []
+        self.rows: list[Rows] = []
         self._storages: set[int] = set()
 
     def encode(self, value: Any, place: str, with_code: bool) -> Any:
@@ -74,6 +76,10 @@ class Encoder:
             return value
         if is_a(float):
             return value if math.isfinite(value) else {"$float": str(value)}
+        if isinstance(value, Rows):
+            offset = sum(map(rows_file.size_of, self.rows))
+            self.rows.append(value)
+            return {"$rows": [value.dtype.str, list(map(int, value.shape)), offset]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
             return {"$objects": [value.dtype.str, list(value.shape), inner(value.ravel().tolist())]}
         if isinstance(value, torch.Tensor | np.ndarray) and is_plain(value):
@@ -127,7 +133,9 @@ class Encoder:
         return name
 
 
-def decode(value: Any, tensors: dict[str, torch.Tensor], find_code: Callable[[Code], Any]) -> Any:
+def decode(
+    value: Any, tensors: dict[str, torch.Tensor], find_code: Callable[[Code], Any], find_rows: Any = None
+) -> Any:
     """The inverse of `Encoder.encode`. It runs nothing that `value` names but our own connectors' constructors."""
 
     def inner(item: Any) -> Any:
@@ -141,6 +149,8 @@ def decode(value: Any, tensors: dict[str, torch.Tensor], find_code: Callable[[Co
         content = inner(item[tag])
         if tag in ("$tensor", "$array"):
             return tensors[content] if tag == "$tensor" else tensors[content].numpy().copy()
+        if tag == "$rows":
+            return find_rows(*content)
         return find_code(Code(**content)) if tag == "$code" else _DECODERS[tag](content)
 
     return inner(value)

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -20,6 +21,7 @@ TEXT_FORMATS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 FORMATS = (".parquet", *TEXT_FORMATS)
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 SEPARATORS, LINES_BEFORE_HEADER = ",;\t|", 50
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 IsHeader = Callable[[Sequence[str]], bool]
 
 
@@ -69,6 +71,8 @@ def clear_errors(source: object) -> Iterator[None]:
 def _parquet(path: Path, size: int) -> Iterator[Rows]:
     done = 0
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True) as file:
+        if doubled := [name for name, count in Counter(file.schema_arrow.names).items() if count > 1]:
+            raise BadEnvData(f"{path}: two columns are named {doubled[0]!r}. Rename one.")
         for batch in file.iter_batches(size, use_threads=False):
             yield Rows(batch, range(done, done := done + len(batch)))
 
@@ -76,7 +80,7 @@ def _parquet(path: Path, size: int) -> Iterator[Rows]:
 def _json(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
     cure = "Write one list of rows, or a row on each line of a file that ends in .jsonl."
     try:
-        rows = json.load(file)
+        rows = json.load(file, object_pairs_hook=partial(_without_doubles, path))
     except json.JSONDecodeError as error:
         raise BadEnvData(f"{path}, line {error.lineno}: this is not JSON ({error.msg}). {cure}") from None
     if not isinstance(rows, list):
@@ -85,14 +89,24 @@ def _json(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
 
 
 def _json_lines(path: Path, file: TextIO) -> Iterator[tuple[int, Any]]:
+    decoder = json.JSONDecoder(object_pairs_hook=partial(_without_doubles, path))
     for number, line in enumerate(file, 1):
         try:
             if line.strip():
-                yield number, json.loads(line)
+                yield number, decoder.decode(line)
+        except BadEnvData as error:
+            raise BadEnvData(f"{path}, line {number}{str(error).removeprefix(str(path))}") from None
         except (ValueError, RecursionError) as error:
             problem = f"{line.strip()!r:.60} is not JSON ({getattr(error, 'msg', error)})"
             cure = "Put one whole row on each line, or save a list of rows as .json."
             raise BadEnvData(f"{path}, line {number}: {problem}. {cure}") from None
+
+
+def _without_doubles(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(row := dict(pairs)) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise BadEnvData(f"{path}: an object has the key {name!r} twice. Rename one.")
+    return row
 
 
 def _csv(path: Path, file: TextIO, size: int, is_header: IsHeader) -> Iterator[Rows]:
@@ -143,6 +157,7 @@ def _csv_rows(
             if len(row_lines) > 1 and any(map(str.strip, row_lines[1:])):
                 # A stray quote would swallow the rows after it, so only here must the quoting be exact.
                 list(csv.reader((line.replace(" ", "") for line in row_lines), delimiter=separator, strict=True))
+                _refuse_swallowed_rows(row_lines, separator, len(names))
             lines_done += len(row_lines)
             row_lines.clear()
             if len(_without_empty_end(cells)) > len(names):
@@ -155,6 +170,14 @@ def _csv_rows(
     except csv.Error as error:
         problem = f"a quote opens a cell and does not close it ({error})"
         raise BadEnvData(f"{path}, line {lines_done + 1}: {problem}. Close it, or remove it.") from None
+
+
+def _refuse_swallowed_rows(lines: list[str], separator: str, width: int) -> None:
+    """Two stray quotes make one valid cell of the rows between them. Each of its lines then reads as a row."""
+    rows = [line.split(separator) for line in lines if line.strip()]
+    numbers = [{place for place, cell in enumerate(row) if _NUMBER.fullmatch(cell.strip())} for row in rows]
+    if all(len(row) >= width for row in rows) and len(set.intersection(*numbers)) >= 2:
+        raise csv.Error(f"it would take in the next {len(rows) - 1} rows")
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,27 +34,51 @@ WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0*)?")
 BOUNDS_TOLERANCE = 1e-5  # Text and float32 round an action that lies on a bound.
 
 
-def find_columns(name: object, names: Collection[str]) -> list[str]:
-    """The column of this name, in any letter case; or else the numbered ones, such as `obs_0` and `obs_1`."""
-    by_key = {_key(column): column for column in names} | {column: column for column in names}
-    if found := by_key.get(str(name)) or by_key.get(_key(name)):
-        return [found]
-    pattern = re.escape(_key(name)) + r"[_./\[]?(\d+)\]?"
-    matches = ((re.fullmatch(pattern, _key(column)), column) for column in names if isinstance(name, str))
-    return [column for _, column in sorted((int(match[1]), column) for match, column in matches if match)]
+class ColumnNames:
+    """A table's column names, indexed once, since a wide table has thousands."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        keys = {name: _key(name) for name in names}
+        self._by_key = {key: name for name, key in keys.items()} | {name: name for name in names}
+        self._parents = {key[:end] for key in keys.values() if "/" in key for end, c in enumerate(key) if c == "/"}
+        self._endings: dict[str, list[tuple[str, str]]] = defaultdict(list)  # By what comes before a last number.
+        for name, key in keys.items():
+            stem = (body := key.removesuffix("]")).rstrip("0123456789")
+            if stem != body:
+                self._endings[stem].append((body[len(stem) :], name))
+
+    def find(self, name: object) -> list[str]:
+        """The column of this name, in any letter case; or else the numbered ones, such as `obs_0` and `obs_1`."""
+        if found := self._by_key.get(str(name)) or self._by_key.get(_key(name)):
+            return [found]
+        if not isinstance(name, str):
+            return []
+        stem = (key := _key(name)).rstrip("0123456789")
+        own = key[len(stem) :]
+        numbered = [pair for mark in "_./[" for pair in self._endings.get(key + mark, ())]
+        joined = [(digits, column) for digits, column in self._endings.get(stem, ()) if digits.startswith(own)]
+        numbered += [(digits[len(own) :], column) for digits, column in joined if digits != own]
+        return [column for _, column in sorted((int(digits), column) for digits, column in numbered)]
+
+    def have(self, source: Any) -> bool:
+        """Whether any column of a field's source is here, whole or as the parts of a nested space."""
+        if isinstance(source, Mapping | list | tuple):
+            return any(map(self.have, source.values() if isinstance(source, Mapping) else source))
+        return _key(source) in self._parents or bool(self.find(source))
 
 
 def is_among(source: Any, names: Collection[str]) -> bool:
-    """Whether any column of a field's source is among `names`, whole or as the parts of a nested space."""
-    if isinstance(source, Mapping | list | tuple):
-        return any(is_among(part, names) for part in (source.values() if isinstance(source, Mapping) else source))
-    return any(_key(name).startswith(f"{_key(source)}/") for name in names) or bool(find_columns(source, names))
+    return _indexed(tuple(names)).have(source)
 
 
 def complete(schema: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     """The schema, and the other fields that a table with these columns has under a usual name."""
-    usual = {field: next((n for n in (field, *others) if is_among(n, names)), None) for field, others in FIELDS.items()}
+    columns = _indexed(tuple(names))
+    usual = {field: next(filter(columns.have, (field, *others)), None) for field, others in FIELDS.items()}
     return {**{field: name for field, name in usual.items() if name}, **schema}
+
+
+_indexed = lru_cache(4)(ColumnNames)
 
 
 def _key(name: object) -> str:
@@ -64,6 +90,7 @@ class Fields:
 
     def __init__(self, chunk: Chunk, schema: Mapping[str, Any], decimal: str = ".") -> None:
         self.chunk, self._schema, self._decimal = chunk, complete(schema, chunk.columns), decimal
+        self._names = _indexed(tuple(chunk.columns))
 
     def __contains__(self, field: str) -> bool:
         """A field that the schema names counts as present, so that reading it says what is missing."""
@@ -105,13 +132,13 @@ class Fields:
         return fill(space)
 
     def _is_flat(self, name: str, keys: list[Any]) -> bool:
-        found = find_columns(name, self.chunk.columns)
+        found = self._names.find(name)
         return bool(found) and _key(found[0]) != _key(f"{name}/{keys[0]}")
 
     def _columns(self, field: str, source: Any) -> list[str]:
         known, columns = list(self.chunk.columns), []
         for name in source if isinstance(source, list | tuple) else [source]:
-            if not (found := find_columns(name, known)):
+            if not (found := self._names.find(name)):
                 raise self.chunk.error(
                     0,
                     f"there is no column {name!r} for {field}.{suggest(name, known)} It has {known!s:.300}. "

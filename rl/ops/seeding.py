@@ -3,11 +3,14 @@
 import random
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+
+BUILD_WAIT_S = 60.0
 
 
 def derive_seed(seed: int | None, *path: object) -> int:
@@ -21,6 +24,30 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+
+
+@contextmanager
+def new_weights(seed: int) -> Iterator[None]:
+    """For making a network: torch draws from `seed` and makes float32, whatever the process or other threads set."""
+    with _lock, torch.random.fork_rng(devices=[]):
+        dtype = torch.get_default_dtype()
+        torch.default_generator.manual_seed(seed)
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def one_build_at_a_time() -> Iterator[None]:
+    """Threads share the global generators, so their builds take turns. One that has waited long goes ahead."""
+    has_turn = _build_lock.acquire(timeout=BUILD_WAIT_S)
+    try:
+        yield
+    finally:
+        if has_turn:
+            _build_lock.release()
 
 
 class GlobalGenerators:
@@ -100,7 +127,7 @@ class GlobalGenerators:
             torch.cuda.manual_seed_all(torch.initial_seed())
 
 
-_lock = threading.RLock()
+_lock, _build_lock = threading.RLock(), threading.RLock()
 _entered: list[GlobalGenerators] = []
 _owner = _USERS = GlobalGenerators()
 

@@ -8,7 +8,7 @@ from typing import Any
 from rl.checkpoint import checkpoint
 from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
 from rl.core.rl_module.spec import Blueprint
-from rl.env.registry import imports_a_module, is_known_everywhere, resolve
+from rl.env.registry import is_known_everywhere, resolve
 from rl.training import lineage
 from rl.training.league import Matchmaker
 from rl.training.module_registry import ModuleRegistry
@@ -56,9 +56,14 @@ def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None, 
     settings = {name: saved.object("config", name) for name in saved.keys("config") if name not in overrides}
     if isinstance(settings.get("env"), str):
         settings["env"] = _known_here(settings["env"]) or saved.object("registered_env") or settings["env"]
-    for env in settings.get("env"), (settings.get("evaluation_config") or {}).get("env"):
-        if imports_a_module(env) and not saved.trust:
-            raise NeedsTrust(saved.folder, f"the module of its env {env:.200}")
+    for tracker in [name for name in ("wandb", "mlflow") if settings.get(name) is not None and not saved.trust]:
+        settings[tracker] = None  # Its options can name a server to write to, and a program to start.
+        if wanted:
+            warnings.warn(
+                f"The checkpoint at {saved.folder} logs to {tracker}, which stays off without trust=True. "
+                f"Pass that, or {tracker}=... with your own options.",
+                stacklevel=3,
+            )
     config: Any = (config_class or saved.object("config_class"))()
     vars(config).update(dict.fromkeys(settings.keys() - vars(config).keys()))  # A subclass may add attributes.
     return config.update_from_dict({**settings, **overrides})
@@ -79,6 +84,7 @@ def restore(
         )
     present = modules.learners.blueprints
     modules.learners.check_state(state["learner_group"])
+    saved.check_replay()
     missing = {
         key: modules.configured.get(key) or _added_blueprint(saved, key, modules, own_code)
         for key in module_ids

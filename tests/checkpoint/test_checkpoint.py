@@ -134,7 +134,7 @@ def test_a_registered_env_that_names_a_module_needs_trust(saved, tmp_path):
     document = json.loads(part(saved, "state").read_text())
     document["objects"]["config"]["env"], document["objects"]["registered_env"] = "Unknown-v0", "this:Env-v0"
     rewrite(tmp_path, document)
-    with pytest.raises(NeedsTrust, match="the module of its env this:Env-v0"):
+    with pytest.raises(NeedsTrust, match="the module of this:Env-v0"):
         rl.Algorithm.from_checkpoint(tmp_path)
     assert "this" not in sys.modules
 
@@ -164,8 +164,8 @@ def test_a_checkpoint_that_does_not_fit_or_is_newer_is_refused_and_changes_nothi
     build(two_poles()).save(tmp_path / "has the modules")
     build(small(algo="APPO")).save(tmp_path / "APPO's, not PPO's")
     build(small()).learner_group.save_to_path(tmp_path / "is a LearnerGroup's")
-    manifest = part(shutil.copytree(saved, tmp_path / "has format 3"), "checkpoint")
-    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 3'))
+    manifest = part(shutil.copytree(saved, tmp_path / "has format 4"), "checkpoint")
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 4'))
     part(shutil.copytree(saved, tmp_path / "No such file"), "tensors").unlink()
     algo = build(small(seed=1))
     before = algo.get_state()

@@ -1,10 +1,12 @@
 """Users' own tables, and Minari's data sets."""
 
 import bz2
+import contextlib
 import csv
 import gzip
 import io
 import json
+import re
 import warnings
 
 import numpy as np
@@ -16,7 +18,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rl
-from rl.offline import dataset, read_episodes
+from rl.errors import BadEnvData
+from rl.offline import dataset, fields, read_episodes
+from rl.offline.episode import Spaces
 from tests.damage import damaged_bytes
 from tests.helpers import box, same
 
@@ -260,3 +264,63 @@ def test_a_minari_data_set_is_read_by_id_or_folder_and_trained_on(build, tmp_pat
     assert build(config.reporting(min_sample_timesteps_per_iteration=0)).train()["learners"]
     with pytest.raises(ValueError, match="minari download toy/other-v0"):
         read_episodes("minari:toy/other-v0")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.csv", b'obs,action,note\n0,1,"wet\n0,1,ok\n0,1,ok\n', "does not close it"),
+        ("a.csv", b'obs,action,note\n0,1,"wet\n0,1,ok\n0,1,5 in"\n0,1,ok\n', "take in the next 2 rows"),
+        (
+            "a.jsonl",
+            b'{"obs": 0, "action": 1}\n{"obs": 0, "action": 1, "obs": 1}\n',
+            "line 2: an object has the key 'obs'",
+        ),
+        ("a.json", b'[{"obs": 0, "action": 1, "obs": 1}]', "the key 'obs' twice"),
+        (
+            "a.parquet",
+            saved(lambda file: pq.write_table(pa.table([[0], [1], [1]], ["obs", "action", "obs"]), file)),
+            "two columns are named 'obs'",
+        ),
+    ],
+    ids=["one quote", "two quotes", "jsonl", "json", "parquet"],
+)
+def test_no_row_or_column_is_lost_without_an_error(tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=words):
+        list(read_episodes(tmp_path / name, box(1), SPACES[1]))
+
+
+@given(st.lists(st.text("\"a ',", max_size=3), min_size=1, max_size=5))
+def test_whatever_its_notes_hold_a_csv_file_gives_all_its_rows_or_an_error(tmp_path_factory, notes):
+    file = tmp_path_factory.getbasetemp() / "notes.csv"
+    file.write_text("obs,action,note\n" + "".join(f"0,1,{note}\n" for note in notes))
+    with contextlib.suppress(BadEnvData):
+        assert sum(map(len, read_episodes(file, box(1), SPACES[1]))) == len(notes)
+
+
+@given(st.sets(st.text("aA1_[]/", min_size=1, max_size=4)), st.text("a1_", min_size=1, max_size=2))
+def test_numbered_columns_are_those_that_a_plain_search_finds(names, name):
+    matches = [(re.fullmatch(rf"{name}[_./\[]?(\d+)\]?", column.lower()), column) for column in names]
+    numbered = [column for _, column in sorted((int(match[1]), column) for match, column in matches if match)]
+    found = fields.ColumnNames(sorted(names)).find(name)
+    assert found[0].lower() == name if name in map(str.lower, names) else found == numbered
+
+
+def test_a_wide_table_costs_no_more_for_each_column(tmp_path, monkeypatch):
+    calls, key = [], fields._key
+    monkeypatch.setattr(fields, "_key", lambda name: calls.append(1) or key(name))
+    names = [f"x{number}" for number in range(300)]
+    (tmp_path / "a.csv").write_text(",".join([*names, "action"]) + ("\n" + "1," * 300 + "1") * 5)
+    (episode,) = read_episodes(tmp_path / "a.csv", box(300), SPACES[1], schema={"obs": names})
+    assert len(episode) == 5 and len(calls) < 300 * 300 / 3
+
+
+def test_each_agents_rows_are_checked_against_its_own_spaces(tmp_path):
+    own = {"a": Spaces(box(1), spaces.Discrete(2)), "b": Spaces(box(2), spaces.Discrete(5))}
+    data = dataset.Dataset(inputs=tmp_path / "a.csv", spaces=own)
+    (tmp_path / "a.csv").write_text("episode,agent,obs,action\n1,b,0 1,4\n1,a,0,1\n2,a,0,4\n")
+    episodes = data.episodes(*data.sources())
+    assert next(episodes).actions.tolist() == [4]
+    with pytest.raises(ValueError, match="line 4: 'action' holds 4"):
+        list(episodes)
