@@ -47,3 +47,13 @@ class _Linear(torch.autograd.Function):
             times(flat.T, rows.flatten(0, -2).T, None) if of_weight else None,
             flat.sum(0) if of_bias else None,
         )
+
+
+def shared_row_count(rows: int) -> int:
+    """The count to pad a convolution's batch to: at most a sixteenth more, and one of 16 in each doubling.
+
+    oneDNN compiles and keeps a megabyte or so for each count, and in self-play nearly every batch has a new one.
+    A minibatch's usual sizes, a power of two and a row or two more, stay as they are.
+    """
+    step = 1 << max(0, rows.bit_length() - 5)
+    return rows if rows - (1 << rows.bit_length() >> 1) <= 2 else -(-rows // step) * step
