@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 # Type checkers read __init__.pyi, which python -m tools.public_api writes from these.
 _MODULES = {
     "rl.algorithms": ["Algorithm", "AlgorithmConfig"],
+    "rl.algorithms.alphazero": ["AlphaZero", "AlphaZeroConfig", "AlphaZeroLearner", "AlphaZeroModule"],
     "rl.algorithms.appo": ["APPO", "APPOConfig", "APPOLearner"],
     "rl.algorithms.bc": ["BC", "BCConfig", "BCLearner"],
     "rl.run.checkpoint_series": ["CheckpointSeries"],

@@ -54,6 +54,7 @@ SPECIAL = ("__init__", "__call__", "__contains__", "__enter__", "__getitem__", "
 PLUMBING = {
     "ActorCriticLearner": "combine scheduled",
     "AlgorithmConfig": "module_options remote_workers",
+    "AlphaZeroConfig": "runner_class",
     "CheckpointSeries": "beats_best path_of rank rank_earlier",
     "DefaultModelConfig": "changed",
     "EnvRunner": "__init__ close describe evaluate get_state load_weights set_modules set_state",

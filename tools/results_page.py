@@ -47,6 +47,10 @@ TABLES = [
             "training_iteration": "Calls of `train()` so far",
             "time_this_iter_s time_total_s": "Seconds inside `train()`",
             "num_env_steps_sampled_lifetime": "Env steps handed to training so far. A reset is no step.",
+            "exploitability": (
+                "With `report_exploitability`. In a [large game](games.md#exploitability) it is NaN, and every 50th "
+                "result has `best_response_winnings`."
+            ),
         },
     ),
     Table(
@@ -225,6 +229,7 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
     for algo in OTHERS:
         if algo not in OFFLINE:
             yield short(algo, env="open_spiel:tic_tac_toe").self_play()
+    yield short("PPO", env="open_spiel:kuhn_poker", report_exploitability=True)
     for env in "CartPole-v1", "Pendulum-v1":
         yield short("PPO", env=env, target_kl=0.01, evaluation_config={"output": folder / env})
         for algo in OFFLINE:

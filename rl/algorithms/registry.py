@@ -5,13 +5,14 @@ from typing import Any
 
 from rl.errors import suggest
 
-ALGORITHMS = ("PPO", "IMPALA", "APPO", "DQN", "SAC", "BC", "MARWIL", "GRPO", "SFT")
+ALGORITHMS = ("PPO", "IMPALA", "APPO", "DQN", "SAC", "BC", "MARWIL", "AlphaZero", "GRPO", "SFT")
 
 
 def algorithm_class(algo: Any) -> Any:
     """The class for a name in any letter case. An `Algorithm` subclass stands for itself."""
     if isinstance(algo, type) and hasattr(algo, "config_class"):
         return algo
-    if not isinstance(algo, str) or algo.upper() not in ALGORITHMS:
+    name = next((own for own in ALGORITHMS if isinstance(algo, str) and own.lower() == algo.lower()), None)
+    if name is None:
         raise ValueError(f"There is no algorithm {algo!r}.{suggest(algo, ALGORITHMS, 'Algorithms')}")
-    return getattr(import_module(f"rl.algorithms.{algo.lower()}"), algo.upper())
+    return getattr(import_module(f"rl.algorithms.{name.lower()}"), name)

@@ -70,7 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="a Gymnasium id, MODULE:ID, open_spiel:GAME for self-play, or a .yaml, .toml or .json file",
     )
     add("--resume", metavar="DIR", help="go on with this run; it trusts the run's code")
-    add("--algo", help="PPO (the default), IMPALA, APPO, DQN, SAC, BC or MARWIL")
+    add("--algo", help="PPO (the default), AlphaZero, IMPALA, APPO, DQN, SAC, BC or MARWIL")
     add("--preset", metavar="NAME", help="tuned settings and their step limit; `rl presets` lists them")
     add(
         "--stop-return",
@@ -99,6 +99,8 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("eval", "evaluate", "Measure a checkpoint's greedy return, or its score in a game.")
     reads_a_checkpoint(add)
     add("--against", metavar="OPPONENT", help="random (the default), mcts:SIMULATIONS or another checkpoint")
+    add("--simulations", type=_at_least(1), metavar="N", help="search before each move of a board game")
+    add("--response-steps", type=_at_least(1), metavar="N", help="train a best response in a card game for N steps")
     add("--episodes", type=_at_least(1), metavar="N", help="default: 100")
     add("--record", metavar="DIR", help="also write the episodes, for offline training")
     add("--json", action="store_true", help="print one JSON object")
@@ -106,6 +108,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("play", "play", "Play a game against a checkpoint, or watch it in a Gymnasium env.")
     reads_a_checkpoint(add)
     add("--seat", type=_at_least(0), metavar="PLAYER", help="your player number (default: 0)")
+    add("--simulations", type=_at_least(1), metavar="N", help="let it search before each move of a board game")
     add("--episodes", type=_at_least(1), default=1, metavar="N", help="default: 1")
     add("--video", metavar="FILE", help="write an .mp4 or .gif; the default without a screen")
 

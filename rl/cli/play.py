@@ -21,19 +21,21 @@ from rl.training.saving import open_algorithm, saved_config
 
 def run(args: argparse.Namespace) -> int:
     saved = open_algorithm(args.checkpoint, args.trust)
-    policy, config = policy_in(saved, args.module_id), saved_config(saved)
+    policy, config = policy_in(saved, args.module_id, args.seed), saved_config(saved)
     with closing(evaluation_env(config)) as env:
         if isinstance(env, OpenSpielEnv):
             if args.video:
                 raise ValueError("--video is for Gymnasium envs. A game is played in the terminal.")
             try:
                 for game in range(args.episodes):
-                    play_against(env, policy, args.seat or 0, derive_seed(args.seed, game))
+                    play_against(env, policy, args.seat or 0, derive_seed(args.seed, game), args.simulations)
             except EOFError:
                 print("\nYou left the game.")
             return 0
-        if not isinstance(env, gym.Env) or args.seat is not None:
-            raise ValueError("rl play takes an OpenSpiel game, or a Gymnasium env without --seat. Try rl eval.")
+        if not isinstance(env, gym.Env) or args.seat is not None or args.simulations:
+            raise ValueError(
+                "rl play takes an OpenSpiel game, or a Gymnasium env without --seat and --simulations. Try rl eval."
+            )
     _watch(args, config, policy)
     return 0
 

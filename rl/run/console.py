@@ -17,6 +17,8 @@ REASONS[LIMITS["seconds"]] = "Reached the time limit"
 
 def headline(result: dict[str, Any]) -> tuple[str, float]:
     """The figure to watch. The players' returns in a game add up to nothing, so there it is the rating."""
+    if math.isfinite(result.get("exploitability", math.nan)):
+        return "exploitability", result["exploitability"]
     if "league" in result:
         return "elo", result["league"]["elo"]["main"]
     if "action_logp_mean" in (evaluation := result.get("evaluation", {}).get("env_runners", {})):
@@ -25,7 +27,7 @@ def headline(result: dict[str, Any]) -> tuple[str, float]:
 
 
 def digits(name: str) -> int:
-    return 3 if name == "log-prob" else 1
+    return 3 if name in ("log-prob", "exploitability") else 1
 
 
 def status_line(result: dict[str, Any]) -> str:
@@ -41,6 +43,8 @@ def status_line(result: dict[str, Any]) -> str:
     ]
     if league := result.get("league"):
         parts += [f"league {league['size']:>2}", f"win rate {_shown(league['win_rate'], 2):>4}"]
+    if "best_response_winnings" in result:
+        parts.append(f"best response {result['best_response_winnings']:+.3f}")
     if name != "log-prob" and "episode_return_mean" in (played := result.get("evaluation", {}).get("env_runners", {})):
         parts.append(f"evaluation {played['episode_return_mean']:.1f}")
     return "  ".join([*parts, f"{steps / (seconds or math.inf):>7,.0f} steps/s", f"{seconds:.1f} s"])

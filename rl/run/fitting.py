@@ -18,7 +18,7 @@ from rl.run import console
 from rl.run.checkpoint_series import CheckpointSeries
 from rl.run.folder import CHECKPOINTS, RESOLVED, choose_folder, holds_a_run
 from rl.run.limits import checked_limits, reached, short_names
-from rl.run.results import ELO, LIMITS, LOG_PROB, RESULTS, RETURN, last_result
+from rl.run.results import ELO, EXPLOITABILITY, LIMITS, LOG_PROB, RESULTS, RETURN, last_result
 from rl.run.run import Result, Run
 from rl.run.trackers import Trackers
 
@@ -167,6 +167,8 @@ def default_best_by(config: Any) -> str:
     """The run's main figure."""
     if config.use_league:
         return ELO
+    if getattr(config, "report_exploitability", False):
+        return f"min:{EXPLOITABILITY}"
     if not config.evaluation_interval:
         return RETURN
     return EVALUATION + RETURN if getattr(config, "evaluates_live", True) else LOG_PROB
@@ -179,7 +181,9 @@ def with_default_saving(config: Any, given: Mapping[str, Any] | None) -> dict[st
 
 def require_meaningful(config: Any, limits: Mapping[str, float]) -> None:
     """Refuse a limit that this run could never reach."""
-    if config.use_league and RETURN in limits:
+    if EXPLOITABILITY in limits:
+        raise ValueError("A run stops when a figure has risen to its limit, and exploitability falls. Use steps.")
+    if (config.use_league or getattr(config, "report_exploitability", False)) and RETURN in limits:
         raise ValueError(
             "--stop-return means nothing in self-play, where one side's win is the other's loss. "
             "Use --stop-seconds or --stop-steps."

@@ -13,6 +13,7 @@ from rl.errors import suggest
 RESULTS = "result.jsonl"
 RETURN, ELO = "env_runners/episode_return_mean", "league/elo/main"
 LOG_PROB = "evaluation/env_runners/action_logp_mean"  # How an offline run without an env is measured.
+EXPLOITABILITY = "exploitability"
 # Short names for the usual result keys.
 LIMITS = {
     "return": RETURN,
@@ -26,7 +27,7 @@ PARTS = ("env_runners/", "learners/", "evaluation/", "league/")
 def result_key(setting: str, name: Any) -> str:
     """The key that a short name stands for, or `name` itself if it can be one."""
     key = LIMITS.get(name, name) if isinstance(name, str) else ""
-    if key not in LIMITS.values() and not key.startswith(PARTS):
+    if key not in (*LIMITS.values(), EXPLOITABILITY) and not key.startswith(PARTS):
         raise ValueError(
             f"{setting} is unknown.{suggest(name, [*LIMITS, *LIMITS.values()])} Give one of {', '.join(LIMITS)}, "
             f"or a result key such as {RETURN}."
