@@ -1,8 +1,9 @@
 """Games between policies, bots and people, one at a time."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,19 +29,23 @@ class Player(Protocol):
 
 
 class PolicyPlayer:
-    """Greedy, with a separate memory for each seat."""
+    """Greedy unless it is to `explore` or to search, with a separate memory for each seat."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, explore: bool = False, simulations: int | None = None) -> None:
+        self._policy, self._explore, self._simulations = policy, explore, simulations
+        self.last_search: Any = None
         self._memories: dict[Any, Any] = {}
 
     def new_game(self) -> None:
         self._memories.clear()
 
     def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any:
+        if self._simulations:
+            self.last_search = self._policy.search(env.position, self._simulations)
+            return int(self.last_search.actions[0])
         self._policy.reset()
         self._policy.memory = self._memories.setdefault(agent, self._policy.memory)
-        return self._policy.act(obs, action_mask=info.get(Columns.ACTION_MASK), reward=reward)
+        return self._policy.act(obs, action_mask=info.get(Columns.ACTION_MASK), reward=reward, explore=self._explore)
 
 
 class RandomPlayer:
@@ -107,11 +112,28 @@ class Person:
 
 
 class _Announcing(PolicyPlayer):
+    """Says what it plays and why, unless that would give something away."""
+
     def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any:
         action = super().move(env, agent, obs, info, reward)
         if env.hides_nothing:
+            from rl.games.views import position_view
+
             print(f"Player {agent} plays {env.position.action_to_string(agent, action)}.")
+            print(position_view(self._policy.actor, env, self.last_search), end="")
         return action
+
+
+def must_sample(env: Any) -> bool:
+    """Whether a greedy player would be found out: in an OpenSpiel game with hidden cards or simultaneous moves."""
+    return not getattr(env, "hides_nothing", True) and len(MultiAgentEnv.agent_ids(env)) > 1
+
+
+def require_search(env: Any, policy: Policy, simulations: int) -> None:
+    """Refuse a game or a policy that cannot be searched, before anything is played."""
+    from rl.games.search import Search
+
+    Search(policy.actor, env, simulations)
 
 
 def game_score(own: Iterable[float], others: Iterable[float]) -> float:
@@ -150,14 +172,20 @@ def play_match(
 ) -> dict[str, Any]:
     """`player` takes the seats in turn.
 
-    Each deal and opening is played once from every seat, so luck favours neither side.
+    Each deal and opening is played once from every seat, so luck favours neither side. `winnings` is the player's
+    mean return.
     """
+    winnings: list[float] = []
     seats, outcomes = MultiAgentEnv.agent_ids(env), Counter[float]()
     for game in range(games):
         round_, own = seed + game // len(seats), seats[game % len(seats)]
         players = {agent: player if agent == own else opponent for agent in seats}
         returns = play_game(env, players, round_, RandomPlayer(round_ * len(seats)) if random_openings else None)
-        outcomes[game_score([returns.pop(own)], returns.values())] += 1
+        winnings.append(returns.pop(own))
+        outcomes[game_score(winnings[-1:], returns.values() or [0])] += 1
+    # The games of a round share their deal, so only the rounds are independent.
+    rounds = [fmean(winnings[start : start + len(seats)]) for start in range(0, games, len(seats))]
+    mean, margin = fmean(winnings), 1.96 * stdev(rounds) / math.sqrt(len(rounds)) if len(rounds) > 1 else None
     score = (outcomes[1] + outcomes[0.5] / 2) / games
     return {
         "episodes": games,
@@ -166,15 +194,19 @@ def play_match(
         "losses": outcomes[0],
         "score": score,
         "confidence_interval": list(wilson_interval(score, games)),
+        "winnings": mean,
+        "winnings_interval": None if margin is None else [mean - margin, mean + margin],
     }
 
 
-def play_against(env: Any, policy: Policy, seat: int, seed: int) -> None:
+def play_against(env: Any, policy: Policy, seat: int, seed: int, simulations: int | None = None) -> None:
     """One OpenSpiel game in the terminal, with `policy` in every other seat."""
     if seat not in env.agent_ids():
         raise ValueError(f"Seat {seat} is no player of {env.game}. Choose from {env.agent_ids()}.")
+    if simulations:
+        require_search(env, policy, simulations)
     print(f"You are player {seat} in {env.game}.")
-    opponent = _Announcing(policy)
+    opponent = _Announcing(policy, must_sample(env), simulations)
     returns = play_game(env, {agent: Person() if agent == seat else opponent for agent in env.agent_ids()}, seed)
     own = returns.pop(seat)
     print(f"\n{env.render().rstrip()}")

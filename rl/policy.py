@@ -3,17 +3,22 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
 from rl.core.rl_module.actor import Actor
+from rl.core.rl_module.probabilities import action_probabilities
+from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.spec import Blueprint
 from rl.data import tree
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 from rl.errors import require_module
+
+if TYPE_CHECKING:
+    from rl.games.search import SearchResult
 
 _MISFITS = (ValueError, TypeError, LookupError, AttributeError)
 
@@ -26,7 +31,9 @@ class Policy:
         self.module = self.actor.module
         self.module.set_state(weights)
         self.observation_space, self.action_space = blueprint.observation_space, blueprint.action_space
-        self._explore: bool | None = None
+        self._explore = False
+        self.actor.prepare(explore=False, training=False)
+        self._game: tuple[Any, Any] = None, None  # The latest OpenSpiel game that was asked about, and its env.
         self.reset()
 
     def reset(self, rows: Any = None) -> None:
@@ -45,6 +52,58 @@ class Policy:
         A batch is a list of observations, or has a first axis more. Pass `action_mask` if the env gives it in its
         info, and the last `reward` if a connector reads it.
         """
+        if explore != self._explore:
+            self._explore = explore
+            self.actor.prepare(explore, training=False)
+        inputs, is_batch = self._inputs(observation, action_mask, reward, advance=True)
+        actions = self.actor.act(inputs, self.memory)[1]
+        return tree.tree_map(np.copy, actions) if is_batch else tree.unstack(actions)[0]
+
+    def action_probabilities(self, observation: Any, *, action_mask: Any = None, reward: Any = 0.0) -> np.ndarray:
+        """The chance of each `Discrete` action if `act` sampled now, with a row each for a batch.
+
+        It takes what `act` takes, and leaves the recurrent state and past frames as they are.
+        """
+        inputs, is_batch = self._inputs(observation, action_mask, reward, advance=False)
+        probabilities = action_probabilities(self.actor, inputs)
+        return probabilities if is_batch else probabilities[0]
+
+    def search(self, states: Any, simulations: int) -> "SearchResult":
+        """Search an OpenSpiel state, or a list of them at once, with the network's policy and values."""
+        from rl.games.open_spiel_players import own_position
+        from rl.games.search import Search
+
+        states = list(states) if isinstance(states, list | tuple) else [states]
+        if not (states and all(hasattr(state, "get_game") for state in states)):
+            raise TypeError("search() takes an OpenSpiel state, such as env.position, or a list of one or more.")
+        env = self._env_for(states[0].get_game())
+        return Search(self.actor, env, simulations)([own_position(env, state) for state in states], self.actor.rng)
+
+    def to_open_spiel_policy(self, game: Any) -> Any:
+        """An `open_spiel.python.policy.Policy` for every player of `game`, which is the one that it was trained on."""
+        from rl.games.network import GameNetwork
+        from rl.games.open_spiel_players import NetworkPolicy
+
+        return NetworkPolicy(GameNetwork(self.actor, self._env_for(game)))
+
+    def to_open_spiel_bot(self, game: Any, player_id: int | None = None, *, simulations: int = 0) -> Any:
+        """A `pyspiel.Bot` that plays as `rl eval` does. It needs a `player_id` only if moves are simultaneous."""
+        from rl.games.network import GameNetwork
+        from rl.games.open_spiel_players import NetworkBot
+        from rl.games.search import Search
+
+        env = self._env_for(game)
+        search = Search(self.actor, env, simulations) if simulations else None
+        return NetworkBot(GameNetwork(self.actor, env), player_id, search, self.actor.rng)
+
+    def _env_for(self, game: Any) -> Any:
+        from rl.games.open_spiel_players import env_for
+
+        if self._game[0] is not game:
+            self._game = game, env_for(self.actor.blueprint, game)
+        return self._game[1]
+
+    def _inputs(self, observation: Any, action_mask: Any, reward: Any, advance: bool) -> tuple[Columnar, bool]:
         actor = self.actor
         if action_mask is None and actor.blueprint.mask_in_info and not actor.mask_in_obs:
             raise ValueError("This policy was trained with masks. Pass action_mask=info['action_mask'].")
@@ -62,14 +121,11 @@ class Policy:
             if count > 1:
                 self.memory = actor.initial_memory(count)
             self._agents = count
-        if explore != self._explore:
-            self._explore = explore
-            actor.prepare(explore, training=False)
-        inputs = actor.observe(obs, np.broadcast_to(np.ravel(reward), count), [{}] * count, self.memory)
+        memory = self.memory if advance else tree.copy(self.memory)
+        inputs = actor.observe(obs, np.broadcast_to(np.ravel(reward), count), [{}] * count, memory)
         if masks is not None:
             inputs[Columns.ACTION_MASK] = actor.masks_of([{Columns.ACTION_MASK: mask} for mask in masks])
-        actions = actor.act(inputs, self.memory)[1]
-        return tree.tree_map(np.copy, actions) if is_batch else tree.unstack(actions)[0]
+        return inputs, is_batch
 
     def _stacked(self, observation: Any) -> tuple[Tree, bool]:
         readings: list[Callable[[Any], Sequence[Any]]] = [lambda one: [one], _rows, list]

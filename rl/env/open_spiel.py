@@ -1,6 +1,8 @@
 """OpenSpiel's games as a `MultiAgentEnv`."""
 
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,8 @@ class OpenSpielEnv(MultiAgentEnv):
             GameType.Information.PERFECT_INFORMATION,
             GameType.Dynamics.SEQUENTIAL,
         )
+        self.has_chance = kind.chance_mode != GameType.ChanceMode.DETERMINISTIC
+        self.is_cooperative = kind.utility == GameType.Utility.IDENTICAL
         self._is_plain_turns = kind.dynamics == GameType.Dynamics.SEQUENTIAL and not self.pays_on_the_way
         self._num_actions = game.num_distinct_actions()
         try:
@@ -119,6 +123,18 @@ class OpenSpielEnv(MultiAgentEnv):
             return str(self.position.observation_string(player))
         return str(self.position.information_state_string(player)) if kind.provides_information_state_string else ""
 
+    def plays(self, game: Any) -> bool:
+        """Whether `game` has the same rules, whichever tensor it shows."""
+        rules = [(own.get_type().short_name, {**own.get_parameters(), EGOCENTRIC: True}) for own in (self.game, game)]
+        return rules[0] == rules[1]
+
+    def observe_many(self, positions: Sequence[Any], players: Sequence[int]) -> np.ndarray:
+        """The `observation` that each player would get in its position of this game, stacked."""
+        read = self._read
+        joined = bytearray().join([read(position, player).tobytes() for position, player in zip(positions, players)])
+        boards = np.frombuffer(joined, np.float32).reshape(len(positions), *self.board_shape)
+        return boards if self._seats is None else np.concatenate([boards, self._seats[list(players)]], 1)
+
     def _takes_turns(self) -> bool:
         """Whether `_take_turn` does all that `step` would."""
         return type(self) is OpenSpielEnv and self._is_plain_turns and is_unpatched(self, "step", "reset", "_advance")
@@ -129,7 +145,7 @@ class OpenSpielEnv(MultiAgentEnv):
             raise _illegal(player, action, self._legal[player])
         position = self.position
         position.apply_action(action)
-        if (mover := position.current_player()) == _CHANCE:
+        if (mover := position.current_player()) == CHANCE:
             mover = self._play_chance()
         if mover < 0 or not (legal := position.legal_actions(mover)):
             self._legal = {}
@@ -165,10 +181,8 @@ class OpenSpielEnv(MultiAgentEnv):
     def _play_chance(self) -> int:
         """Play chance's moves, and return who moves next."""
         position = self.position
-        while (mover := position.current_player()) == _CHANCE:
-            outcomes, chances = zip(*position.chance_outcomes())
-            cumulative = np.cumsum(chances)
-            position.apply_action(outcomes[cumulative.searchsorted(self.np_random.random() * cumulative[-1])])
+        while (mover := position.current_player()) == CHANCE:
+            position.apply_action(draw_outcome(position, self.np_random))
         return int(mover)
 
     def _flags(self, legal: list[int]) -> bytearray:
@@ -178,7 +192,14 @@ class OpenSpielEnv(MultiAgentEnv):
         return flags
 
 
-_CHANCE, _SIMULTANEOUS = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.SIMULTANEOUS)
+CHANCE, _SIMULTANEOUS = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.SIMULTANEOUS)
+
+
+def draw_outcome(position: Any, rng: np.random.Generator) -> int:
+    """Chance's move in a position where it is to move."""
+    outcomes, chances = zip(*position.chance_outcomes())
+    cumulative = list(accumulate(chances))
+    return int(outcomes[bisect_left(cumulative, rng.random() * cumulative[-1])])
 
 
 def _illegal(player: int, action: Any, legal: list[int]) -> BadEnvData:

@@ -15,13 +15,14 @@ from rl.algorithms.common.actor_critic import (
     Terms,
     gae_columns,
 )
-from rl.config import Setting, section, setter
+from rl.config import Setting, section, sections, setter
 from rl.config.types import Points, PositiveFloat, ZeroToOne
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import clipped_surrogate, squared_error
+from rl.runtime import Runtime
 
 KL_MARGIN = 1.5  # As in Stable-Baselines3, so that its values of `target_kl` carry over.
 
@@ -91,15 +92,24 @@ class PPOTraining(ActorCriticTraining, KLPenaltySettings):
         "Bring each batch's advantages to mean 0 and variance 1.")
     vf_clip_param: Setting[PositiveFloat | None] = Setting(None,
         "A cap on each row's squared value error.")
+
+
+@section("reporting")
+class PPOReporting(sections.Reporting):
+    """What one result covers."""
+
+    report_exploitability: Setting[bool] = Setting(False,
+        "In an OpenSpiel game, measure [what a best response wins](games.md#exploitability) against the policy.")
 # fmt: on
 
 
-class PPOConfig(ActorCriticConfig, PPOTraining):
+class PPOConfig(ActorCriticConfig, PPOTraining, PPOReporting):
     """PPO's settings."""
 
     default_algo = "PPO"
     default_learner_class = PPOLearner
     training = setter(PPOTraining)
+    reporting = setter(PPOReporting)
 
     minibatch_size = 256
     num_epochs = 10
@@ -110,8 +120,22 @@ class PPO(Algorithm):
     """Sample a batch, train on it for some epochs, and send out the new weights."""
 
     config_class = PPOConfig
+    _meter: Any = None
 
     def training_step(self) -> None:
         batches = self.env_runner_group.sample(self.config.total_train_batch_size)
         self.learner_group.update(batches)
         self.learner_group.broadcast_weights(self.env_runner_group)
+
+    def end_iteration(self, evaluates: bool) -> dict[str, Any]:
+        result = super().end_iteration(evaluates)
+        if self._meter:
+            result |= self._meter.measure(self.learner_group, self.env_runner_group.mapping_fn, self.iteration)
+        return result
+
+    def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
+        if self.config.report_exploitability and not in_evaluation:
+            from rl.algorithms.ppo.best_response import ExploitabilityMeter  # It imports OpenSpiel.
+
+            self._meter = ExploitabilityMeter(self.config)
+        return super().make_env_runner_group(runtime, in_evaluation)

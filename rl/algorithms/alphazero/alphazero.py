@@ -1,0 +1,158 @@
+"""AlphaZero: its loss, its settings and its step."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Ge, Le
+from torch import Tensor
+
+from rl.algorithms.algorithm import Algorithm
+from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.algorithms.alphazero.module import NUM_VALUES, VALUE_SCALE, AlphaZeroModule
+from rl.algorithms.alphazero.runner import SEARCH_POLICY, SEARCH_VALUES, SearchRunner
+from rl.config import Setting, section, sections, setter
+from rl.config.types import NonNegativeFloat, Options, PositiveFloat, ZeroToOne
+from rl.core.learner import Learner
+from rl.core.learner.minibatches import DeviceBatch
+from rl.core.rl_module.rl_module import Columnar
+from rl.data.batch import Batch
+from rl.data.columns import Columns
+from rl.data.tensors import to_torch
+from rl.env.open_spiel import OpenSpielEnv
+from rl.env.registry import EnvContext, make_env
+from rl.games.network import player_values
+from rl.games.search import MOST_SIMULATIONS, require_searchable
+from rl.games.symmetries import check_symmetries, symmetry_group
+from rl.ops.losses import explained_variance, masked_mean, squared_error
+from rl.ops.returns import generalized_advantages
+from rl.runtime import Runtime
+
+
+class AlphaZeroLearner(Learner):
+    """The policy imitates the search. The value learns λ-returns over the search's values, which end in the result."""
+
+    def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
+        values, bootstrap = batch[SEARCH_VALUES][:, 0], data.bootstrap_values(self.module[module_id])
+        gains = generalized_advantages(batch[Columns.REWARDS], values, batch.ends, bootstrap, 1.0, config.lambda_)
+        return {Columns.VALUE_TARGETS: np.column_stack([values + gains, batch[SEARCH_VALUES][:, 1:]])}
+
+    def minibatches(self, config: Any, data: DeviceBatch, count: int) -> Iterator[tuple[Columnar, int]]:
+        if config.symmetries:
+            self._draw_images(config.symmetries, data.columns)
+        return super().minibatches(config, data, count)
+
+    def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
+        module, mask = self.module[module_id], batch.get(Columns.LOSS_MASK)
+        logits = fwd_out[Columns.ACTION_DIST_INPUTS]
+        policy_loss = masked_mean(-(batch[SEARCH_POLICY] * logits.log_softmax(-1)).sum(-1), mask)
+        values = player_values(module, batch, fwd_out.get(Columns.EMBEDDINGS))
+        targets, scale = batch[Columns.VALUE_TARGETS][:, : values.shape[1]], module.model_config.get(VALUE_SCALE, 1.0)
+        vf_loss = masked_mean(squared_error(values / scale, targets / scale).mean(-1), mask)
+        if self.is_last_minibatch:
+            report = {
+                "policy_loss": policy_loss,
+                "vf_loss": vf_loss,
+                "vf_explained_var": explained_variance(targets[:, 0], values[:, 0], mask),
+                "entropy": masked_mean(module.get_train_action_dist_cls().from_logits(logits).entropy(), mask),
+            }
+            self.metrics.log_dict(report, key=module_id, window=1)
+        return policy_loss + config.vf_loss_coeff * vf_loss
+
+    def _draw_images(self, symmetries: Sequence[Any], columns: Columnar) -> None:
+        """Replace each row by its image under a symmetry of its own."""
+        boards, num_actions = columns[Columns.OBS], columns[SEARCH_POLICY].shape[1]
+        group = symmetry_group(symmetries, tuple(boards.shape[1:]), num_actions)
+        drawn = self._rng.integers(len(group[0]), size=len(boards))
+        cells, actions = (to_torch(orders[drawn], self.device) for orders in group)
+        columns[Columns.OBS] = boards.flatten(1).gather(1, cells).view_as(boards)
+        columns[Columns.ACTIONS] = (actions == columns[Columns.ACTIONS][:, None]).int().argmax(1)
+        for name in SEARCH_POLICY, Columns.ACTION_MASK:
+            columns[name] = columns[name].gather(1, actions)
+
+
+# fmt: off
+@section("training")
+class AlphaZeroTraining(sections.Updates, sections.Minibatches, sections.LearningRate):
+    """AlphaZero's hyper-parameters."""
+
+    num_simulations: Setting[Annotated[int, Ge(2), Le(MOST_SIMULATIONS)]] = Setting(16,
+        "Simulations before each move of self-play.", per_module=False)
+    max_considered_actions: Setting[Annotated[int, Ge(2)]] = Setting(8,
+        "How many moves a search samples at its root, and then narrows down by halves.", per_module=False)
+    q_scale: Setting[PositiveFloat] = Setting(0.1,
+        "How far the search's values move the policy. The paper calls it c_scale.", per_module=False)
+    lambda_: Setting[ZeroToOne] = Setting(0.7,
+        "The value target's trade of the next search's value, at 0, against the game's result, at 1.")
+    vf_loss_coeff: Setting[NonNegativeFloat] = Setting(2.0,
+        "The weight of the value loss.")
+    symmetries: Setting[Annotated[Sequence[str | Options], "a list of names or dicts"]] = Setting([],
+        "The board's [symmetries](games.md#symmetries). Each epoch sees each position under one of them.",
+        per_module=False)
+# fmt: on
+
+
+class AlphaZeroConfig(AlgorithmConfig, AlphaZeroTraining):
+    """AlphaZero's settings."""
+
+    default_algo = "AlphaZero"
+    default_learner_class = AlphaZeroLearner
+    default_module_class = AlphaZeroModule
+    not_applicable = ("env_to_module_connector",)
+    training = setter(AlphaZeroTraining)
+
+    num_envs_per_env_runner = 256
+    train_batch_size_per_learner = 4096
+    minibatch_size = 256
+    num_epochs = 2
+    lr = 2e-3
+    grad_clip = 1.0
+
+    @property
+    def runner_class(self) -> Any:  # type: ignore[override]
+        """The runner, with the settings of its search."""
+        search = {"max_considered_actions": self.max_considered_actions, "q_scale": self.q_scale}
+        return partial(SearchRunner, search={"simulations": self.num_simulations, **search})
+
+    def module_options(self) -> Mapping[str, Any]:
+        if self.env is None:
+            return {}
+        with closing(_game_of(self)) as env:
+            game, options = env.game, {}
+            players, scale = game.num_players(), max(abs(game.min_utility()), abs(game.max_utility()))
+            is_duel = players == 2 and game.utility_sum() == 0
+            if not (players == 1 or is_duel or env.is_cooperative):
+                options[NUM_VALUES] = players
+            if math.isfinite(scale) and scale not in (0, 1):
+                options[VALUE_SCALE] = scale
+            return options
+
+
+class AlphaZero(Algorithm):
+    """Play with search, train the network on what the search found, and send out the new weights."""
+
+    config_class = AlphaZeroConfig
+
+    def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
+        if not in_evaluation:
+            with closing(_game_of(self.config)) as env:
+                check_symmetries(self.config.symmetries, env)
+        return super().make_env_runner_group(runtime, in_evaluation)
+
+    def training_step(self) -> None:
+        batches = self.env_runner_group.sample(self.config.total_train_batch_size)
+        self.learner_group.update(batches)
+        self.learner_group.broadcast_weights(self.env_runner_group)
+
+
+def _game_of(config: AlgorithmConfig) -> OpenSpielEnv:
+    env = make_env(config.env, EnvContext(config.env_config))
+    try:
+        require_searchable(env, "AlphaZero")
+    except ValueError:
+        env.close()
+        raise
+    return env

@@ -1,0 +1,1 @@
+"""What needs a game's rules and not just its episodes: search, symmetries and exploitability, for OpenSpiel."""
