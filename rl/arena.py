@@ -124,11 +124,6 @@ class _Announcing(PolicyPlayer):
         return action
 
 
-def must_sample(env: Any) -> bool:
-    """Whether a greedy player would be found out: in an OpenSpiel game with hidden cards or simultaneous moves."""
-    return not getattr(env, "hides_nothing", True) and len(MultiAgentEnv.agent_ids(env)) > 1
-
-
 def require_search(env: Any, policy: Policy, simulations: int) -> None:
     """Refuse a game or a policy that cannot be searched, before anything is played."""
     from rl.games.search import Search
@@ -206,7 +201,7 @@ def play_against(env: Any, policy: Policy, seat: int, seed: int, simulations: in
     if simulations:
         require_search(env, policy, simulations)
     print(f"You are player {seat} in {env.game}.")
-    opponent = _Announcing(policy, must_sample(env), simulations)
+    opponent = _Announcing(policy, env.is_exploitable, simulations)
     returns = play_game(env, {agent: Person() if agent == seat else opponent for agent in env.agent_ids()}, seed)
     own = returns.pop(seat)
     print(f"\n{env.render().rstrip()}")

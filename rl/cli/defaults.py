@@ -1,11 +1,19 @@
 """What `rl train` sets before the user's `--set`."""
 
+from typing import Any
+
 from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.env.registry import OPEN_SPIEL_PREFIX
+from rl.presets import preset
 
 BOARD_WINDOW, LONGEST_OPENING = 4, 10
 # The env steps over which a game's learning rate and entropy bonus fall, unless --stop-steps gives the number.
-DEFAULT_HORIZON = 12_000_000
+DEFAULT_HORIZON, SEARCH_HORIZON = 12_000_000, 4_000_000
+SYMMETRIES = {
+    "connect_four": ["mirror"],
+    "othello": ["transpose", "half_turn"],
+    "tic_tac_toe": ["mirror", "transpose"],
+}
 
 
 def default_config(algo: str, env: str, stop_steps: int | None) -> AlgorithmConfig:
@@ -13,14 +21,16 @@ def default_config(algo: str, env: str, stop_steps: int | None) -> AlgorithmConf
     if config.default_algo in ("BC", "MARWIL"):
         config.evaluation(evaluation_interval=1)  # They play no other episodes.
     elif env.startswith(OPEN_SPIEL_PREFIX):
-        _set_up_game(config, env.removeprefix(OPEN_SPIEL_PREFIX), stop_steps or DEFAULT_HORIZON)
+        from rl.env.open_spiel import OpenSpielEnv
+
+        game = OpenSpielEnv(env.removeprefix(OPEN_SPIEL_PREFIX))
+        if config.default_algo == "PPO" and game.is_exploitable:
+            return preset("ppo-equilibrium", steps=stop_steps).environment(env)
+        _set_up_game(config, game, stop_steps)
     return config
 
 
-def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
-    from rl.env.open_spiel import OpenSpielEnv
-
-    env = OpenSpielEnv(name)
+def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> None:
     if len(env.possible_agents) > 1:
         opening = min(env.game.max_game_length() // 2, LONGEST_OPENING) * env.hides_nothing
         config.environment(env_config={"egocentric": True, "random_opening": opening})
@@ -33,6 +43,10 @@ def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
     replays = config.default_algo in ("DQN", "SAC")
     model = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu", **board}
     config.rl_module(model_config=model if replays else {**model, "vf_share_layers": True})
+    if config.default_algo == "AlphaZero":
+        _set_up_search(config, env, stop_steps or SEARCH_HORIZON)
+        return
+    horizon = stop_steps or DEFAULT_HORIZON
     config.env_runners(num_envs_per_env_runner=256)
     config.training(gamma=0.99 if env.pays_on_the_way else 1.0, grad_clip=1.0)
     if config.default_algo == "PPO":
@@ -52,3 +66,10 @@ def _set_up_game(config: AlgorithmConfig, name: str, horizon: int) -> None:
         config.reporting(min_sample_timesteps_per_iteration=8192)
     else:
         config.training(train_batch_size_per_learner=1024).reporting(min_sample_timesteps_per_iteration=8192)
+
+
+def _set_up_search(config: AlgorithmConfig, env: Any, horizon: int) -> None:
+    symmetries = SYMMETRIES.get(env.game.get_type().short_name, [])
+    config.training(lr=[[0, 3e-3], [horizon, 1e-4]], symmetries=symmetries)
+    if config.use_league:  # Here it only gives the rating, and each opponent in play costs a search of its own.
+        config.self_play(self_play_ratio=0.95)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, must_sample, play_match, require_search
+from rl.arena import MCTSPlayer, Player, PolicyPlayer, RandomPlayer, play_match, require_search
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.errors import suggest
 from rl.ops.seeding import derive_seed
@@ -20,7 +20,9 @@ RESPONSE_STEPS, RESPONSE_GAMES = 500_000, 4000
 def evaluate_game(args: argparse.Namespace, config: AlgorithmConfig, env: Any, policy: Policy) -> Report:
     if args.simulations:
         require_search(env, policy, args.simulations)
-    is_exploitable = must_sample(env) and not env.is_cooperative
+        if config.default_algo == "BC":
+            raise ValueError("--simulations needs a value head, and BC trains none. Train with MARWIL or AlphaZero.")
+    is_exploitable = _is_exploitable(env)
     if args.response_steps and not is_exploitable:
         raise ValueError("--response-steps is for competitive games with hidden information. Leave it out.")
     with ExitStack() as exits, threads_for(0):
@@ -36,7 +38,7 @@ def evaluate_game(args: argparse.Namespace, config: AlgorithmConfig, env: Any, p
 
 
 def _match(args: argparse.Namespace, env: Any, policy: Policy) -> Report:
-    against, hides = args.against or "random", must_sample(env)
+    against, hides = args.against or "random", _is_exploitable(env)
     samples = hides or bool(getattr(args, "explore", False))
     opponent = _opponent(against, env, policy, derive_seed(args.seed, "opponent"), args.trust)
     openings = isinstance(opponent, PolicyPlayer) and not hides  # Two greedy players would repeat one game.
@@ -81,6 +83,10 @@ def _exploitability(args: argparse.Namespace, config: AlgorithmConfig, env: Any,
     return parts
 
 
+def _is_exploitable(env: Any) -> bool:
+    return bool(getattr(env, "is_exploitable", False))
+
+
 def _winnings(match: dict[str, Any]) -> str:
     interval = match["winnings_interval"]
     spread = f" (95% confidence interval {interval[0]:+.3f} to {interval[1]:+.3f})" if interval else ""
@@ -101,4 +107,4 @@ def _opponent(name: str, env: Any, policy: Policy, seed: int, trust: bool) -> Pl
     other = load_policy(name, seed=seed, trust=trust)
     if (other.observation_space, other.action_space) != (policy.observation_space, policy.action_space):
         raise ValueError(f"--against {name} was trained on another game: it observes {other.observation_space}.")
-    return PolicyPlayer(other, must_sample(env))
+    return PolicyPlayer(other, _is_exploitable(env))

@@ -46,6 +46,8 @@ class OpenSpielEnv(MultiAgentEnv):
         )
         self.has_chance = kind.chance_mode != GameType.ChanceMode.DETERMINISTIC
         self.is_cooperative = kind.utility == GameType.Utility.IDENTICAL
+        # Whether an opponent can profit from knowing a player's habits, so that good play has to be random.
+        self.is_exploitable = not (self.hides_nothing or self.is_cooperative or game.num_players() == 1)
         self._is_plain_turns = kind.dynamics == GameType.Dynamics.SEQUENTIAL and not self.pays_on_the_way
         self._num_actions = game.num_distinct_actions()
         try:

@@ -1,0 +1,22 @@
+# Games with hidden cards or simultaneous moves, such as Leduc poker: self-play towards an equilibrium.
+algo: PPO
+stop: {steps: 24000000}
+environment:
+  env_config: {egocentric: true}
+env_runners:
+  num_envs_per_env_runner: 256
+rl_module:
+  model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu}
+training:
+  gamma: 1.0
+  lambda_: 0.9
+  train_batch_size_per_learner: 8192
+  minibatch_size: null
+  num_epochs: 1
+  use_kl_loss: false
+  vf_loss_coeff: 0.5
+  lr: [[0, 0.002], [24000000, 0.00001]]
+  entropy_coeff: [[0, 0.2], [24000000, 0.05]]
+reporting:
+  report_exploitability: true
+  min_sample_timesteps_per_iteration: 131072
