@@ -14,7 +14,7 @@ def small(game="tic_tac_toe", **training):
 
 
 def test_the_loss_and_its_value_targets_equal_a_naive_version():
-    with small(num_epochs=1, lambda_=0.5).training(minibatch_size=None).build() as algo:
+    with small(training_intensity=1, lambda_=0.5).training(minibatch_size=None).build() as algo:
         batch, module = algo.env_runner_group.sample(64)[MODULE], algo.get_module()
         with torch.no_grad():
             inputs = {name: torch.as_tensor(batch[name]) for name in ("obs", "action_mask")}
@@ -47,6 +47,16 @@ def test_a_restored_run_goes_on_bit_for_bit(tmp_path, league):
             assert same(algo.get_weights(), again.get_weights())
 
 
+def test_the_replay_keeps_the_latest_positions_and_each_new_one_earns_its_draws():
+    with small(replay_capacity=100, training_intensity=3).build() as algo:
+        algo.train(), algo.train()
+        batch = algo.env_runner_group.sample(64)[MODULE]
+        result = algo.learner_group.update({MODULE: batch})[MODULE]
+        (kept,) = algo.learner_group.foreach_learner(lambda learner: learner.replays[MODULE]["obs"])
+    assert (result["replay_size"], result["num_module_steps_trained"]) == (100, 3 * len(batch))
+    np.testing.assert_array_equal(kept[-len(batch) :], batch["obs"])
+
+
 def test_the_compiled_step_equals_the_eager_one():
     weights = []
     for compiled in False, True:
@@ -57,7 +67,9 @@ def test_the_compiled_step_equals_the_eager_one():
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("game", ["backgammon", "2048", "catch", "dots_and_boxes", "chess", "chinese_checkers(players=3)"])
+@pytest.mark.parametrize(
+    "game", ["backgammon", "2048", "catch", "dots_and_boxes", "chess", "chinese_checkers(players=3)"]
+)
 def test_it_trains_and_evaluates_on_games_of_every_kind(game):
     with small(game).training(train_batch_size_per_learner=32).evaluation(evaluation_duration=1).build() as algo:
         assert np.isfinite(algo.train()["learners"][MODULE]["total_loss"])
@@ -79,13 +91,14 @@ def test_each_row_becomes_an_image_whose_moves_match_its_board():
             seen.append(batch)
             return super().compute_loss_for_module(batch=batch, **others)
 
-    with small(symmetries=["mirror", "transpose"], learner_class=Watching).training(minibatch_size=None).build() as algo:
+    with (
+        small(symmetries=["mirror", "transpose"], learner_class=Watching).training(minibatch_size=None).build() as algo
+    ):
         algo.train()
-    assert not torch.equal(seen[0]["obs"], seen[1]["obs"])
+    assert len(seen[0]["obs"].unique(dim=0)) > 2 * 64  # Each of at most 64 positions is drawn eight times.
     for batch in seen:
         empty = batch["obs"][:, 0].flatten(1).bool()
         assert torch.equal(empty, batch["action_mask"]) and not batch["search_policy"][~empty].any()
-        assert empty.gather(1, batch["actions"][:, None]).all()
 
 
 @pytest.mark.parametrize(

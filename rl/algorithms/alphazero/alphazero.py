@@ -15,10 +15,11 @@ from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.alphazero.module import NUM_VALUES, VALUE_SCALE, AlphaZeroModule
 from rl.algorithms.alphazero.runner import SEARCH_POLICY, SEARCH_VALUES, SearchRunner
 from rl.config import Setting, section, sections, setter
-from rl.config.types import NonNegativeFloat, Options, PositiveFloat, ZeroToOne
+from rl.config.types import NonNegativeFloat, Options, PositiveFloat, PositiveInt, ZeroToOne
 from rl.core.learner import Learner
 from rl.core.learner.minibatches import DeviceBatch
 from rl.core.rl_module.rl_module import Columnar
+from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.data.tensors import to_torch
@@ -35,10 +36,14 @@ from rl.runtime import Runtime
 class AlphaZeroLearner(Learner):
     """The policy imitates the search. The value learns λ-returns over the search's values, which end in the result."""
 
-    def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
-        values, bootstrap = batch[SEARCH_VALUES][:, 0], data.bootstrap_values(self.module[module_id])
-        gains = generalized_advantages(batch[Columns.REWARDS], values, batch.ends, bootstrap, 1.0, config.lambda_)
-        return {Columns.VALUE_TARGETS: np.column_stack([values + gains, batch[SEARCH_VALUES][:, 1:]])}
+    def build(self) -> None:
+        self.replays: dict[str, Columnar] = {}  # Each module's latest positions. Several learners each keep their own.
+        super().build()
+
+    def train_modules(self, batches: Mapping[str, Batch | None], rows: Mapping[str, int]) -> dict[str, int]:
+        drawn = {key: self._store_and_draw(key, batch) if (batch := batches[key]) else None for key in rows}
+        counts = {key: count * self.module_configs[key].training_intensity for key, count in rows.items()}
+        return super().train_modules(drawn, counts)
 
     def minibatches(self, config: Any, data: DeviceBatch, count: int) -> Iterator[tuple[Columnar, int]]:
         if config.symmetries:
@@ -62,6 +67,31 @@ class AlphaZeroLearner(Learner):
             self.metrics.log_dict(report, key=module_id, window=1)
         return policy_loss + config.vf_loss_coeff * vf_loss
 
+    def remove_module(self, module_id: str) -> None:
+        super().remove_module(module_id)
+        self.replays.pop(module_id, None)
+
+    def get_state(self) -> dict[str, Any]:
+        is_stored = self.config.store_buffer_in_checkpoints and not self.peers.rank
+        return {**super().get_state(), "positions": dict(self.replays) if is_stored else {}}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        self.replays = dict(state.get("positions", {}))
+
+    def _store_and_draw(self, module_id: str, batch: Batch) -> Batch:
+        """Add the batch to the replay with its value targets, and draw the rows that it has earned."""
+        module, config = self.module[module_id], self.module_configs[module_id]
+        values, bootstrap = batch[SEARCH_VALUES][:, 0], DeviceBatch(batch, module, self.device).bootstrap_values(module)
+        gains = generalized_advantages(batch[Columns.REWARDS], values, batch.ends, bootstrap, 1.0, config.lambda_)
+        new = {name: batch[name] for name in (Columns.OBS, Columns.ACTION_MASK, SEARCH_POLICY) if name in batch}
+        new[Columns.VALUE_TARGETS] = np.column_stack([values + gains, batch[SEARCH_VALUES][:, 1:]])
+        old = [self.replays[module_id]] if module_id in self.replays else []
+        replay = self.replays[module_id] = tree.take(tree.concat([*old, new]), slice(-config.replay_capacity, None))
+        size = len(replay[SEARCH_POLICY])
+        self.metrics.log_value((module_id, "replay_size"), size, reduce="item")
+        return Batch(tree.take(replay, np.resize(self._rng.permutation(size), len(batch) * config.training_intensity)))
+
     def _draw_images(self, symmetries: Sequence[Any], columns: Columnar) -> None:
         """Replace each row by its image under a symmetry of its own."""
         boards, num_actions = columns[Columns.OBS], columns[SEARCH_POLICY].shape[1]
@@ -69,7 +99,6 @@ class AlphaZeroLearner(Learner):
         drawn = self._rng.integers(len(group[0]), size=len(boards))
         cells, actions = (to_torch(orders[drawn], self.device) for orders in group)
         columns[Columns.OBS] = boards.flatten(1).gather(1, cells).view_as(boards)
-        columns[Columns.ACTIONS] = (actions == columns[Columns.ACTIONS][:, None]).int().argmax(1)
         for name in SEARCH_POLICY, Columns.ACTION_MASK:
             columns[name] = columns[name].gather(1, actions)
 
@@ -83,14 +112,20 @@ class AlphaZeroTraining(sections.Updates, sections.Minibatches, sections.Learnin
         "Simulations before each move of self-play.", per_module=False)
     max_considered_actions: Setting[Annotated[int, Ge(2)]] = Setting(8,
         "How many moves a search samples at its root, and then narrows down by halves.", per_module=False)
-    q_scale: Setting[PositiveFloat] = Setting(0.1,
+    q_scale: Setting[PositiveFloat] = Setting(0.3,
         "How far the search's values move the policy. The paper calls it c_scale.", per_module=False)
+    replay_capacity: Setting[PositiveInt] = Setting(65_536,
+        "How many of its latest positions each learner keeps to train on.")
+    training_intensity: Setting[PositiveInt] = Setting(8,
+        "Positions drawn from the replay for each new one.")
+    store_buffer_in_checkpoints: Setting[bool] = Setting(True,
+        "Save the replay with each checkpoint, so that a restored run goes on exactly.", per_module=False)
     lambda_: Setting[ZeroToOne] = Setting(0.7,
         "The value target's trade of the next search's value, at 0, against the game's result, at 1.")
     vf_loss_coeff: Setting[NonNegativeFloat] = Setting(2.0,
         "The weight of the value loss.")
     symmetries: Setting[Annotated[Sequence[str | Options], "a list of names or dicts"]] = Setting([],
-        "The board's [symmetries](games.md#symmetries). Each epoch sees each position under one of them.",
+        "The board's [symmetries](games.md#symmetries). Each drawn position is seen under one of them.",
         per_module=False)
 # fmt: on
 
@@ -104,10 +139,9 @@ class AlphaZeroConfig(AlgorithmConfig, AlphaZeroTraining):
     not_applicable = ("env_to_module_connector",)
     training = setter(AlphaZeroTraining)
 
-    num_envs_per_env_runner = 256
+    num_envs_per_env_runner = 512
     train_batch_size_per_learner = 4096
     minibatch_size = 256
-    num_epochs = 2
     lr = 2e-3
     grad_clip = 1.0
 
