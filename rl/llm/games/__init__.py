@@ -1,0 +1,1 @@
+"""Text games for two or more players."""

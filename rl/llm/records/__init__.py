@@ -1,0 +1,1 @@
+"""What a model did: rollouts as JSONL, and a page to browse them."""
