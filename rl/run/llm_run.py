@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from rl.llm.records import files as records
 from rl.llm.rollout.rollout import Rollout
 from rl.run.console import rewards_text, step_line
 from rl.run.folder import refuse_other_kinds
@@ -32,6 +33,8 @@ class LLMRun(Run):
         with self._exits:
             if folder and (folder / VALIDATION).exists():
                 self._log_in(folder / VALIDATION, step)
+            if folder:
+                records.forget_after(folder / records.ROLLOUTS, step)
             self._exits.callback(self._trackers.close)
             if folder:  # Otherwise `fit` may still give it one.
                 self._trackers.start(folder)
@@ -54,6 +57,14 @@ class LLMRun(Run):
             self._log_in(self.folder / VALIDATION, step).log({STEP: step, "evaluation": metrics})
         self._trackers.log({"evaluation": metrics}, step)
         self.samples(f"validation at step {step}", rollouts)
+        if self.folder and self._config.record_interval:
+            records.write_rollouts(self.folder / records.ROLLOUTS, records.VALIDATION, step, rollouts)
+
+    def episodes(self, step: int, rollouts: Sequence[Rollout]) -> None:
+        """Write a training step's samples, and when that is due, all its episodes."""
+        self.samples(f"step {step}", rollouts)
+        if self.folder and rollouts and (interval := self._config.record_interval) and step % interval == 0:
+            records.write_rollouts(self.folder / records.ROLLOUTS, records.TRAINING, step, rollouts)
 
     def samples(self, title: str, rollouts: Sequence[Rollout]) -> None:
         """Append each task's best and worst conversations, and some between, to the file for reading."""

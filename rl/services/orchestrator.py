@@ -37,6 +37,8 @@ def orchestrate(job: Job) -> int:
         exits.callback(runtime.close)
         runner = make_runner(config, runtime, **gate)
         exits.callback(runner.stop)
+        if runner.league:
+            raise ValueError("A game needs the league, which lives beside the learners. Use `rl train --embedded`.")
         if state:
             runner.set_state(state)
         follower = exits.enter_context(closing(_Follower(config, runner, folder, run)))
@@ -62,7 +64,7 @@ def orchestrate(job: Job) -> int:
             result = {"training_iteration": runner.num_batches, "time_this_iter_s": time.perf_counter() - started}
             with follower.reporting:
                 run.step({**result, "env_runners": metrics})
-                run.samples(f"step {runner.num_batches}", runner.last_rollouts)
+                run.episodes(runner.num_batches, runner.last_rollouts)
             folder.write_batch(runner.num_batches, StepBatch(batch, metrics, runner.get_state(), config.temperature))
         wait_for(config.max_steps, "the last")
         follower.finish()
@@ -77,7 +79,7 @@ def checked_config(job: Job) -> GRPOConfig:
     if not (settings.wait_for_trainer or config.max_steps):
         raise ValueError("With orchestrator.wait_for_trainer=false, it would fill the disk. Set training.max_steps.")
     for hook in config.hooks_in_use():
-        if hook.startswith("on_evaluate"):
+        if hook.startswith(("on_evaluate", "on_episode")):
             raise ValueError(f"{hook} is not called when the orchestrator validates. Drop it, or use --embedded.")
     if not (settings.servers or settings.stale_servers):
         return config

@@ -15,7 +15,7 @@ from rl.env.episode import MappingFn
 from rl.env_runners.envs import EnvDescription
 from rl.errors import accepts, require_module
 from rl.training.agent_spaces import AgentSpaces
-from rl.training.league import MAIN, RANDOM
+from rl.training.standings import MAIN, RANDOM
 
 
 def module_specs(config: Config) -> dict[str, RLModuleSpec]:

@@ -253,7 +253,7 @@ def test_what_the_model_says_cannot_pass_for_a_heading():
         ({"concurrency": 2}, "no group could start"),
         ({"filters": {"giberish": "enforce"}}, "Did you mean 'gibberish'"),
         ({"filters": {"repetition": {"windo": 3}}}, "windo"),
-        ({"callback_functions": {"on_episode_end": print}}, "not called for conversations"),
+        ({"callback_functions": {"on_episode_step": print}}, "not called for conversations"),
         ({"num_gpus": 2, "rollout_stale_ratio": 0.25}, "Give 3 or more"),
         ({"num_gpus": 8, "num_learners": 3}, "sets num_learners=4"),
         ({"tasks": Task("t", ["q"], reward_funcs=vowels), "evaluation_interval": 1}, "no task has rows"),

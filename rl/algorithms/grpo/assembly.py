@@ -1,11 +1,12 @@
 """From a `GRPOConfig` to the generators and the rollout loop."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from rl.algorithms.grpo.config import GRPOConfig
+from rl.algorithms.grpo.config import GRPOConfig, TextSelfPlay
+from rl.algorithms.grpo.league import TextLeague
 from rl.algorithms.grpo.placement import generator_resources
 from rl.llm.chat.template import Chat
 from rl.llm.generation.engine import Engine
@@ -14,10 +15,10 @@ from rl.llm.generation.router import GeneratorRouter
 from rl.llm.rollout.collector import Batching
 from rl.llm.rollout.conversation import Limits
 from rl.llm.rollout.filters import make_filters
-from rl.llm.rollout.group_sampler import Sampling
+from rl.llm.rollout.group_sampler import Plan, Sampling
 from rl.llm.rollout.runner import ConversationRunner, RunnerConfig
 from rl.llm.tasks.task import load_tasks
-from rl.runtime import LocalRuntime, Runtime
+from rl.runtime import LocalRuntime, Resources, Runtime
 from rl.training.assembly import share_of
 
 logger = logging.getLogger(__name__)
@@ -33,8 +34,10 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
     if unread := chat.why_calls_are_unread:
         if any(task.task.tools for task in tasks):
             raise ValueError(unread)
-        if any(not task.rewards for task in tasks):  # Only its episodes will tell whether it has tools.
+        if any(task.task.env or task.task.agent for task in tasks):  # Only its episodes will tell whether it has tools.
             logger.warning("%s", unread)
+    games = [task.name for task in tasks if task.task.game]
+    config.refuse_idle(not games, "a task has a game", *TextSelfPlay.__annotations__)
     runner_config = RunnerConfig(
         limits=share_of(config, Limits, max_total_len=chat.longest(config.max_total_len)),
         batching=share_of(config, Batching, **batching),
@@ -47,9 +50,19 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
     )
     with ExitStack() as on_failure:
         fresh, stale = (make_pool(config, remote, chat, is_stale, on_failure) for is_stale in (False, True))
-        lockstep = config.max_lag == 0 and config.seed is not None and not config.generators
-        router = GeneratorRouter(fresh, stale, config.stale_step, lockstep)
-        runner = ConversationRunner(chat, tasks, router, runner_config)
+        plans, exits, league = dict[str, Plan](), on_failure.enter_context(ExitStack()), None
+        if agents := [task.name for task in tasks if task.task.agent]:
+            from rl.llm.agents.episode import Agents  # It imports openai and the server.
+
+            plans |= dict.fromkeys(agents, exits.enter_context(closing(Agents(chat, runner_config.limits))).plan)
+        if games:
+            league = TextLeague(config, tasks, chat, runner_config.limits, partial(_frozen_generator, config, chat))
+            plans |= dict.fromkeys(games, exits.enter_context(closing(league)).plan)
+        # An agent may make any number of calls at once, so nobody can tell when all have come.
+        lockstep = config.max_lag == 0 and config.seed is not None and not (config.generators or agents)
+        router = GeneratorRouter(fresh, stale, config.stale_step, lockstep, config.env_timeout_s / 2)
+        runner = ConversationRunner(chat, tasks, router, runner_config, plans)
+        runner.league, runner.exits = league, exits
         on_failure.pop_all()
     return runner
 
@@ -59,6 +72,13 @@ def validation_sampling(config: GRPOConfig) -> Sampling:
     names = ("group_size", "concurrency", "temperature", "top_p")
     own = {name: config[f"evaluation_{name}"] for name in names if config[f"evaluation_{name}"] is not None}
     return share_of(config, Sampling, **own, rollout_stale_ratio=0.0, held=True)
+
+
+def _frozen_generator(config: GRPOConfig, chat: Chat) -> Generator:
+    """It is in this process, and uses a GPU only if the learner is here too and has one."""
+    device = "cuda" if config.num_gpus_per_learner and not config.num_learners else "cpu"
+    engine = partial(Engine, config.blueprint(), chat.end_ids, device, config.kv_cache_tokens)
+    return EmbeddedGenerator(LocalRuntime(), Resources("frozen generator", 1, 0), engine, config.sample_timeout_s)
 
 
 def make_pool(config: GRPOConfig, remote: Runtime, chat: Chat, stale: bool, exits: ExitStack) -> list[Generator]:

@@ -112,6 +112,22 @@ class Rollouts(Section):
         "Give up when no turn has ended for this long.")
 
 
+@section("self_play")
+class TextSelfPlay(Section):
+    """Whom the model meets in tasks that have a game."""
+
+    snapshot_win_rate: Setting[ZeroToOne | None] = Setting(0.8,
+        "Freeze a version when the model scores this much against the league, a draw being half.")
+    snapshot_interval: Setting[PositiveInt | None] = Setting(None,
+        "Freeze a version this many steps after the last one, at the latest.")
+    opponent_sampling: Setting[Literal["pfsp", "uniform", "latest"]] = Setting("pfsp",
+        "Which opponents are met. `pfsp` weights each by the square of the score that the model drops against it.")
+    self_play_ratio: Setting[ZeroToOne] = Setting(0.5,
+        "The share of groups in which the model takes every seat.")
+    max_league_size: Setting[PositiveInt] = Setting(8,
+        "Beyond this many opponents, the oldest retires. Each frozen one is a copy of the trained weights.")
+
+
 @section("resources")
 class GPUSplit(Section):
     """Split a number of GPUs between generators and learners."""
@@ -178,18 +194,24 @@ class GRPOReporting(LLMReporting):
 
     num_samples_logged: Setting[NonNegativeInt] = Setting(2,
         "Conversations per task, step and validation that go into `samples.txt`.")
+    record_interval: Setting[PositiveInt | None] = Setting(1,
+        "Write all episodes of every this-many-th step, and of each validation, into `rollouts/`. None writes none.")
 # fmt: on
 
 
-class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPOTraining, Validation, GRPOReporting):
+class GRPOConfig(
+    LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, TextSelfPlay, GPUSplit, GRPOTraining, Validation, GRPOReporting
+):
     """GRPO's settings."""
 
     default_algo = "GRPO"
     default_learner_class = GRPOLearner
+    episode_hooks = ("on_episode_end",)
     driver_only = ("tasks", "filters", "tool_parser", "generators", "stale_generators", "adv_estimator")
     environment = setter(GRPOEnvironment)
     rl_module = setter(GRPOModel)
     env_runners = setter(Rollouts)
+    self_play = setter(TextSelfPlay)
     resources = setter(GPUSplit)
     training = setter(GRPOTraining)
     evaluation = setter(Validation)
@@ -228,7 +250,7 @@ class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPO
         idle(not (self.rollout_stale_ratio and on_ray), "there is a stale pool on Ray", "num_stale_env_runners")
         idle(self.num_gpus < 2 or bool(self.generators), "num_gpus is split with embedded generators", "rollout_ratio")
         idle(bool(self.generators), "the generators are embedded", "num_env_runners", "kv_cache_tokens")
-        idle(not self.save_path, "save_path is set", "num_samples_logged")
+        idle(not self.save_path, "save_path is set", "num_samples_logged", "record_interval")
         if self.rollout_stale_ratio and bool(self.generators) != bool(self.stale_generators):
             raise ValueError("With rollout_stale_ratio, give both generators and stale_generators, or neither.")
         for prefix, concurrency in (("", self.concurrency), ("evaluation_", self.evaluation_concurrency)):

@@ -1,5 +1,6 @@
 """GRPO's step, and validation beside it."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ from rl.algorithms.common.llm.algorithm import LLMAlgorithm
 from rl.algorithms.grpo.assembly import make_runner
 from rl.algorithms.grpo.config import GRPOConfig
 from rl.algorithms.grpo.validator import Validator
+from rl.llm.rollout.rollout import Rollout
 from rl.llm.rollout.runner import ConversationRunner, Validation
 from rl.runtime import Runtime
 
@@ -25,6 +27,9 @@ class GRPO(LLMAlgorithm):
     def setup(self, config: Any) -> None:
         on_start = partial(self._fire, "on_evaluate_start")
         self._validator = Validator(self.env_runner_group, config.max_lag, self._take_validation, on_start)
+        if league := getattr(self.env_runner_group, "league", None):  # Batches from a folder have none.
+            league.follow(self.learner_group)
+            self.league = league
         super().setup(config)
 
     def training_step(self) -> None:
@@ -48,7 +53,8 @@ class GRPO(LLMAlgorithm):
 
     def end_iteration(self, evaluates: bool) -> dict[str, Any]:
         """A validation goes into the first result after its end, with the `version` that it was of."""
-        self.training_run.samples(f"step {self.iteration}", self.env_runner_group.last_rollouts)
+        self._end_episodes(rollouts := self.env_runner_group.last_rollouts, in_evaluation=False)
+        self.training_run.episodes(self.iteration, rollouts)
         if evaluates or (self.finished and self.config.evaluation_interval):
             self._validator.start()
         self._validator.finish(wait=self.finished)
@@ -59,8 +65,15 @@ class GRPO(LLMAlgorithm):
         self._validator.finish()
         super().set_state(state)
 
+    def _end_episodes(self, rollouts: Sequence[Rollout], in_evaluation: bool) -> None:
+        """On the algorithm's thread, once the episodes have their rewards and advantages."""
+        others = {"env_runner": self.env_runner_group, "env": None, "env_index": 0, "rl_module": None}
+        for rollout in rollouts:
+            self._fire("on_episode_end", episode=rollout, in_evaluation=in_evaluation, **others)
+
     def _take_validation(self, validation: Validation, waited_s: float) -> None:
         self.metrics.log_value(("timers", "validation_wait_s"), waited_s, reduce="sum")
         self._validated = validation.metrics
+        self._end_episodes(validation.rollouts, in_evaluation=True)
         self._fire("on_evaluate_end", evaluation_metrics=validation.metrics)
         self.training_run.validation(validation.metrics, validation.rollouts)

@@ -26,6 +26,11 @@ def add_commands(command: Callable[..., Callable[..., object]]) -> None:
     command("serve")("--tasks", action="store_true", help="serve the file's tasks, and not its model")
     command("train")("--embedded", action="store_true", help="run a file that has services' sections in one process")
 
+    add = command("rollouts", "rl.cli.llm.rollouts", "Write a page to browse a language model's episodes.", seed=False)
+    add("run", metavar="RUN", help="a run's folder, or that of `rl eval --record`")
+    add("--steps", metavar="FIRST:LAST", help="only these steps, or one (default: all)")
+    add("--out", metavar="FILE.html", help="default: rollouts.html in that folder")
+
     add = command("eval")
     add("--url", help="with a file of LLM tasks: an OpenAI-compatible server, as in http://127.0.0.1:8000/v1")
     add("--model", help="with such a file: a hub name, a model's or a run's folder, or with --url the name there")

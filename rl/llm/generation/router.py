@@ -1,6 +1,7 @@
 """Which generator answers a turn, and which weights each has."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -8,20 +9,29 @@ from typing import Any
 from rl.llm.generation.generator import Generator
 from rl.llm.generation.sampling import Completion, Request
 
+logger = logging.getLogger(__name__)
+
 
 class GeneratorRouter:
     """Routes turns to the fresh pool, which takes every version, or the stale one, which takes every `stale_step`-th.
 
     In `lockstep`, turns wait until every live conversation has one, and then go out together in a fixed order. A
-    forward pass rounds differently in different company, so nothing less makes a run repeat bit for bit.
+    forward pass rounds differently in different company, so nothing less makes a run repeat bit for bit. Envs that
+    wait for each other would then wait for ever, so lockstep ends once turns have been held up for `patience_s`.
     """
 
     def __init__(
-        self, fresh: Sequence[Generator], stale: Sequence[Generator] = (), stale_step: int = 1, lockstep: bool = False
+        self,
+        fresh: Sequence[Generator],
+        stale: Sequence[Generator] = (),
+        stale_step: int = 1,
+        lockstep: bool = False,
+        patience_s: float = 30.0,
     ) -> None:
         self.fresh, self.stale, self.lockstep, self._stale_step = fresh, stale, lockstep, stale_step
         self.version, self._stale_version = 0, -stale_step
-        self._live = 0
+        self._live, self._patience_s = 0, patience_s
+        self._alarm: asyncio.TimerHandle | None = None
         self._wave: dict[Any, tuple[Generator, Request, asyncio.Future[Completion]]] = {}
         self._sending: set[asyncio.Task[None]] = set()
 
@@ -40,10 +50,12 @@ class GeneratorRouter:
         self._live += change
         self._send_wave()
 
-    async def generate(self, request: Request, group: int, member: int, stale: bool) -> Completion:
+    async def generate(
+        self, request: Request, group: int, member: int, stale: bool, generator: Generator | None = None
+    ) -> Completion:
         """Within a pool, a group's turns all go to the one generator that has their prefix cached."""
         pool = self.stale if stale else self.fresh
-        generator = pool[group % len(pool)]
+        generator = generator or pool[group % len(pool)]
         if not self.lockstep:
             return (await generator.generate([request]))[0]
         reply: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
@@ -58,9 +70,22 @@ class GeneratorRouter:
         for generator in (*self.fresh, *self.stale):
             generator.close()
 
+    def _leave_lockstep(self) -> None:
+        if self._wave:
+            self.lockstep = False
+            logger.warning(
+                "An env has held the other conversations up for half of env_timeout_s, and may be waiting for one. "
+                "They no longer take their turns together, so this run will not repeat bit for bit."
+            )
+        self._send_wave()
+
     def _send_wave(self) -> None:
-        if not self._wave or len(self._wave) < self._live:
+        if self._wave and self.lockstep and len(self._wave) < self._live:
+            self._alarm = self._alarm or asyncio.get_running_loop().call_later(self._patience_s, self._leave_lockstep)
             return
+        if self._alarm:
+            self._alarm.cancel()
+            self._alarm = None
         shares = defaultdict(list)
         for key in sorted(self._wave):
             generator, *turn = self._wave.pop(key)

@@ -59,6 +59,8 @@ class ChatAPI:
             seeds = [derive_seed(seed, number, member) for member in range(how.group_size)]
             group = list(await asyncio.gather(*(play(task, row, own) for own in seeds)))
             await score_group(task, group, self._limits)
+            for rollout in group:
+                rollout.info["group"] = number
             return group
 
         return list(await asyncio.gather(*(play_group(number, *prompt) for number, prompt in enumerate(prompts))))

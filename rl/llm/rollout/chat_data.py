@@ -21,13 +21,10 @@ class ChatData(TextSource):
         super().__init__(chat)
         self._rows, self._max_total_len, self._seed, self._position = read_rows(data, "data"), max_total_len, seed, 0
         for place, row in self._rows:
-            _parts(place, row)
+            self._check(place, row)
 
     def sample(self, conversations: int) -> Samples:
-        picks = [shuffled_index(self._seed, len(self._rows), self._position + n) for n in range(conversations)]
-        samples = self._as_samples([self._as_rollout(*self._rows[pick]) for pick in picks])
-        self._position += conversations
-        return samples
+        return self._as_samples([self._as_rollout(place, row) for place, row in self._next_rows(conversations)])
 
     def reduce_metrics(self) -> dict[str, Any]:
         return {"epochs": self._position / len(self._rows), "num_env_steps_sampled_lifetime": self.env_steps_lifetime}
@@ -37,6 +34,13 @@ class ChatData(TextSource):
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.env_steps_lifetime, self._seed, self._position = state["env_steps"], state["seed"], state["position"]
+
+    def _check(self, place: str, row: Any) -> None:
+        _parts(place, row)
+
+    def _next_rows(self, count: int) -> list[tuple[str, Any]]:
+        first, self._position = self._position, self._position + count
+        return [self._rows[shuffled_index(self._seed, len(self._rows), nth)] for nth in range(first, self._position)]
 
     def _as_rollout(self, place: str, row: Any) -> Rollout:
         (messages, tools, first), chat = _parts(place, row), self.chat

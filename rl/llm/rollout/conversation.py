@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from rl.llm.chat.template import Chat
 from rl.llm.generation.generator import GenerationFailed
@@ -14,10 +14,13 @@ from rl.llm.tasks.rewards import reward_columns
 from rl.llm.tasks.session import Session
 from rl.llm.tasks.task import LoadedTask
 
-# From a prompt and the most tokens to add: the reply, and whether the stale pool gave it.
-Sampler = Callable[[list[int], int], Awaitable[tuple[Completion, bool]]]
 # Adds a turn to the rollout, given the tools: the next message and its ids, or None if there is no room for one.
 Speaker = Callable[[Rollout, Sequence[Any]], Awaitable[tuple[Message, Sequence[int] | None] | None]]
+
+
+class Sampler(Protocol):
+    async def __call__(self, prompt: list[int], max_tokens: int, /, **options: Any) -> tuple[Completion, bool]:
+        """The reply, and whether the stale pool gave it. `options` are fields of the `Request`, or a `generator`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +42,9 @@ class Transcript:
         self.text, self._ids = "", list[int]()
 
     def prompt(self, messages: Sequence[Message]) -> list[int]:
-        text = self._chat.render(messages, self._tools)
+        return self.go_on_to(self._chat.render(messages, self._tools))
+
+    def go_on_to(self, text: str) -> list[int]:
         if not text.startswith(self.text):  # The template has rewritten an earlier turn.
             self.text, self._ids = "", []
         self.text, self._ids = text, self._ids + self._chat.encode(text[len(self.text) :])
@@ -78,7 +83,7 @@ async def play(
             raise
         except Exception as error:
             raise SpeakerBroke(error) from None
-        _record(rollout, prompt, reply, is_stale)
+        record_turn(rollout, prompt, reply, is_stale)
         transcript.add_reply(reply.tokens)
         last_reply[:] = reply.tokens
         return chat.reply(reply.tokens, tools, f"call_{rollout.turns}", prompt), reply.tokens
@@ -147,7 +152,7 @@ def fail(rollout: Rollout, error: Exception) -> None:
     rollout.status, rollout.error = "failed", f"{type(error).__name__}: {error}{''.join(places)}"
 
 
-def _record(rollout: Rollout, prompt: list[int], reply: Completion, is_stale: bool) -> None:
+def record_turn(rollout: Rollout, prompt: list[int], reply: Completion, is_stale: bool) -> None:
     if not reply.tokens:
         raise GenerationFailed("The generator's reply has no tokens.")
     rollout.add_turn(prompt, reply.tokens, reply.logprobs, reply.versions)

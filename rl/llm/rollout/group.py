@@ -12,7 +12,7 @@ from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.task import PromptId
 from rl.ops.groups import group_advantages, leave_one_out_advantages, whiten
 
-FAILED, TOO_OLD = "failed", "too_old"
+FAILED, TOO_OLD, NO_TURN = "failed", "too_old", "no_turn"
 Estimator = str | Callable[[np.ndarray], Any]
 
 
@@ -20,7 +20,7 @@ Estimator = str | Callable[[np.ndarray], Any]
 class Group:
     prompt_id: PromptId
     rollouts: list[Rollout]
-    # Why each rollout that will not be trained on was dropped: FAILED, TOO_OLD or a filter's name.
+    # Why each rollout that will not be trained on was dropped: FAILED, TOO_OLD, NO_TURN or a filter's name.
     dropped: dict[Rollout, str] = field(default_factory=dict)
 
     @property
@@ -35,9 +35,13 @@ class Group:
     def score(self, estimator: Estimator, divide_by_std: bool, filters: Mapping[str, Filter]) -> None:
         """Failed episodes are left out of the baseline. Filtered ones count in it, and every filter sees each."""
         self.dropped |= {rollout: FAILED for rollout in self.rollouts if rollout.failed}
-        rewards = np.array([rollout.reward for rollout in self.kept])
-        for rollout, advantage in zip(self.kept, advantages(rewards, estimator, divide_by_std).tolist()):
-            rollout.advantage = advantage
+        self.dropped |= {rollout: NO_TURN for rollout in self.kept if rollout.seat is not None and not rollout.turns}
+        for seat in dict.fromkeys(rollout.seat for rollout in self.kept):
+            rivals = [rollout for rollout in self.kept if rollout.seat == seat]
+            rewards = np.array([rollout.reward for rollout in rivals])
+            for rollout, advantage in zip(rivals, advantages(rewards, estimator, divide_by_std).tolist()):
+                rollout.advantage = advantage
+        for rollout in self.kept:
             rollout.flags = [name for name, each in filters.items() if each.check(rollout)]
         self.enforce(filters, "before")
 
@@ -83,6 +87,8 @@ def why_nothing_is_left(groups: Sequence[Group]) -> str:
         cure = f"Mend the task. Its last failure: {next(r.error for r in reversed(rollouts) if r.failed)}"
     elif commonest == TOO_OLD:
         cure = "Raise max_off_policy_steps, or lower max_lag."
+    elif commonest == NO_TURN:
+        cure = "Games end before each player has moved. If the model forfeits at once, warm it up with SFT."
     elif commonest == "zero_advantage":
         mean = np.mean([rollout.reward for rollout in rollouts if not rollout.failed])
         cure = (

@@ -43,6 +43,8 @@ class Rollout:
     oldest_version: int | None = None  # Of the fresh pool's turns: the stale pool's are old on purpose.
     metrics: dict[str, float] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
+    seat: int | None = None  # In a game. Each seat of a group has its own baseline.
+    info: dict[str, Any] = field(default_factory=dict)  # For the records: its group, its opponent, and so on.
     unscored: dict[str, Any] | None = None  # What the task's reward functions get of it, until they have scored it.
 
     def add_turn(

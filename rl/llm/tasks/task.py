@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import lru_cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,21 +20,26 @@ from rl.ops.seeding import derive_seed
 
 @dataclass(frozen=True)
 class Task:
-    """A source of prompts, with either `reward_funcs` or an `env`.
+    """A source of prompts, with `reward_funcs`, an `env`, an `agent` or a `game`.
 
     Args:
         name: What its metrics are reported under.
-        data: The training rows: a list, a data set, the path of a table, or a function that returns one. Without
-            an `env`, a row is a prompt or a dict with a `prompt`, which is text or messages.
+        data: The training rows: a list, a data set, the path of a table, or a function that returns one. With
+            only `reward_funcs`, a row is a prompt or a dict with a `prompt`, which is text or messages.
         validation: Held-out rows, in the same form.
         reward_funcs: TRL's kind. They get `prompts`, `completions`, `completion_ids` and each other column, as lists
             over a prompt's group. A hub name or a folder stands for the reward model there.
         reward_weights: The weight of each in the reward. The default is 1.
         tools: Functions that the model may call before it answers.
         env: A `TextEnv` subclass, or a function that makes one. Its `reset` gets a row.
+        agent: A function of a row and an OpenAI client, async or plain. It returns its reward, or a dict with `reward`
+            and other numbers to report. With `reward_funcs`, those get what it returns as `outcome`.
+        game: A `TextGame` subclass, or a function that makes one. Its `reset` gets a row.
         weight: Its share of the prompts, relative to the other tasks'.
         pass_reward: An episode passes when its reward is at least this.
         reward_concurrency: The most calls of its reward functions that are under way at once.
+        share_event_loop: Run all episodes of an async `agent` on one event loop, so that they can share a semaphore
+            or a client. The agent must then never block. By default each episode has a loop of its own.
     """
 
     name: str
@@ -42,28 +48,41 @@ class Task:
     validation: Any = None
     reward_funcs: Any = ()
     reward_weights: Sequence[float] | None = None
-    tools: Sequence[Callable[..., Any]] = ()
+    tools: Sequence[Any] = ()
     env: Callable[[], TextEnv] | None = None
     weight: float = 1.0
     pass_reward: float = 1.0
     reward_concurrency: int = 64
+    agent: Callable[..., Any] | None = None
+    game: Callable[[], Any] | None = None
+    share_event_loop: bool = False
 
     def __repr__(self) -> str:
         return f"Task({self.name!r})"
 
 
 class LoadedTask:
-    """A checked task with its rows."""
+    """A checked task with its rows. Where a teacher gives the signal, it has no need of a reward."""
 
-    def __init__(self, task: Task | Mapping[str, Any]) -> None:
+    def __init__(self, task: Task | Mapping[str, Any], needs_reward: bool = True) -> None:
         self.task = task = _as_task(task)
+        self.needs_reward = needs_reward
         self.name, where = task.name, f"task {task.name!r}"
         funcs = list(task.reward_funcs) if isinstance(task.reward_funcs, list | tuple) else [task.reward_funcs]
         weights = [1.0] * len(funcs) if task.reward_weights is None else task.reward_weights
-        if bool(funcs) == (task.env is not None) or (task.env and task.tools):
-            raise ValueError(f"Give {where} either reward_funcs, with any tools, or an env, which brings its own.")
-        if not all(map(callable, [f for f in funcs if not isinstance(f, str | os.PathLike)] if funcs else [task.env])):
-            raise TypeError(f"The env and reward_funcs of {where} must be classes or functions, not their results.")
+        drivers = [each for each in (task.env, task.agent, task.game) if each is not None]
+        is_double = len(drivers) + bool(task.tools or (funcs and task.agent is None)) > 1
+        if is_double or (needs_reward and not (funcs or drivers)):
+            raise ValueError(
+                f"Give {where} either reward_funcs, with any tools, or an env, which brings its own, "
+                "or a game, or an agent, with any reward_funcs."
+            )
+        if task.share_event_loop and task.agent is None:
+            raise ValueError(f"share_event_loop has no effect, since {where} has no agent. Drop it.")
+        if not all(map(callable, [*drivers, *(f for f in funcs if not isinstance(f, str | os.PathLike))])):
+            raise TypeError(
+                f"The env, agent, game and reward_funcs of {where} must be classes or functions, not their results."
+            )
         if len(weights) != len(funcs):
             raise ValueError(f"The reward_weights of {where} must have one number per reward function.")
         if finite(task.weight, f"The weight of {where}") <= 0:
@@ -71,7 +90,8 @@ class LoadedTask:
         finite(task.pass_reward, f"The pass_reward of {where}")
         if type(task.reward_concurrency) is not int or task.reward_concurrency < 1:
             raise ValueError(f"The reward_concurrency of {where} must be a whole number, at least 1.")
-        for tool in task.tools:
+        self._tools = [tool for given in task.tools for tool in _as_tools(given)]
+        for tool in self._tools:
             tool_schema(tool)
         self.rewards = Rewards(funcs, weights, task.reward_concurrency) if funcs else None
         self.rows = self._read(task.data, f"the data of {where}")
@@ -80,11 +100,16 @@ class LoadedTask:
             raise ValueError(f"Give {where} data to train on, validation rows, or both.")
 
     def make_env(self) -> TextEnv:
-        return self.task.env() if self.task.env else PromptEnv(self.task.tools)
+        if self.task.agent or self.task.game:
+            raise ValueError(f"The task {self.name!r} has an agent or a game, which needs the model in this process.")
+        return self.task.env() if self.task.env else PromptEnv(self._tools)
 
     def _read(self, data: Any, what: str) -> list[Any]:
         found = [] if data is None else read_rows(data, what)
-        if self.task.env:
+        if self.task.agent and self.rewards and found:
+            own = {name for _, row in found if isinstance(row, Mapping) for name in row} - {"prompt"}
+            self.rewards.require_columns([*own, "prompts", "completions", "completion_ids", "outcome"], what)
+        if self.task.env or self.task.agent or self.task.game:
             return [row for _, row in found]
         rows = [_prompt_row(place, row) for place, row in found]
         columns = dict.fromkeys(name for row in rows for name in row)  # As in a table, a row's missing cell is None.
@@ -95,8 +120,8 @@ class LoadedTask:
         return [columns | row for row in rows]
 
 
-def load_tasks(tasks: Any) -> list[LoadedTask]:
-    loaded = [LoadedTask(task) for task in (tasks if isinstance(tasks, list | tuple) else [tasks])]
+def load_tasks(tasks: Any, needs_reward: bool = True) -> list[LoadedTask]:
+    loaded = [LoadedTask(task, needs_reward) for task in (tasks if isinstance(tasks, list | tuple) else [tasks])]
     names = [task.name for task in loaded]
     if len(set(names)) < len(names):
         raise ValueError(f"Two tasks share a name, which would mix their metrics: {names}. Rename one.")
@@ -104,6 +129,8 @@ def load_tasks(tasks: Any) -> list[LoadedTask]:
 
 
 def _as_task(task: Any) -> Task:
+    if isinstance(task, Mapping) and "pack" in task:  # Packs are made of tasks, so they are looked up by name.
+        task = import_module("rl.llm.packs").from_settings(task)
     if isinstance(task, Mapping):
         known = [field.name for field in fields(Task)]
         for key in task.keys() - set(known):
@@ -113,6 +140,14 @@ def _as_task(task: Any) -> Task:
     if not isinstance(task, Task) or not (isinstance(task.name, str) and task.name):
         raise TypeError(f"tasks holds {task!r:.80}. Each must be an rl.llm.Task, or a dict like one, with a name.")
     return task
+
+
+def _as_tools(given: Any) -> Sequence[Any]:
+    """A config file's `{mcp: SERVER}` stands for that server's tools."""
+    if not (isinstance(given, Mapping) and "mcp" in given):
+        return [given]
+    options = dict(given)
+    return list(import_module("rl.llm.packs.mcp_server").mcp_tools(options.pop("mcp"), **options))
 
 
 def _prompt_row(place: str, row: Any) -> dict[str, Any]:

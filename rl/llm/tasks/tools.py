@@ -4,7 +4,8 @@ import inspect
 import json
 import logging
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -16,17 +17,30 @@ logger = logging.getLogger(__name__)
 INVALID_CALL = "invalid_tool_call"  # In an assistant's message: why the call in its content could not be read.
 
 
+@dataclass(frozen=True)
+class DescribedTool:
+    """A tool that brings its own JSON Schema, and checks its own arguments."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    answer: Callable[[dict[str, Any]], Awaitable[str]]
+
+
 def tool_schema(tool: Any) -> dict[str, Any]:
     """OpenAI's description of a function, from its name, docstring and annotations. A description is kept."""
     if isinstance(tool, Mapping):
         return dict(tool)
+    if isinstance(tool, DescribedTool):
+        described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        return {"type": "function", "function": described}
     if not (inspect.isfunction(tool) or inspect.ismethod(tool)):
         raise TypeError(f"A tool must be a function, a method or an OpenAI schema, not {tool!r:.80}.")
     function = {"name": tool.__name__, "description": inspect.getdoc(tool) or "", "parameters": _arguments(tool)[1]}
     return {"type": "function", "function": function}
 
 
-async def call_tools(message: Mapping[str, Any], tools: Sequence[Callable[..., Any]]) -> list[dict[str, Any]]:
+async def call_tools(message: Mapping[str, Any], tools: Sequence[Any]) -> list[dict[str, Any]]:
     """Run an assistant message's tool calls in order, and return a tool message for each.
 
     The model is told of a malformed call, an unknown name, wrong arguments and a tool's exception. If those ended the
@@ -34,7 +48,7 @@ async def call_tools(message: Mapping[str, Any], tools: Sequence[Callable[..., A
     """
     if fault := message.get(INVALID_CALL):
         return [{"role": "tool", "content": f"Error: the tool call could not be read: {fault}."}]
-    by_name, replies = {tool.__name__: tool for tool in tools}, []
+    by_name, replies = {tool.name if isinstance(tool, DescribedTool) else tool.__name__: tool for tool in tools}, []
     for call in message.get("tool_calls") or ():
         name = call["function"]["name"]
         content = await _answer(by_name[name], call["function"]["arguments"]) if name in by_name else None
@@ -43,7 +57,9 @@ async def call_tools(message: Mapping[str, Any], tools: Sequence[Callable[..., A
     return replies
 
 
-async def _answer(tool: Callable[..., Any], arguments: str) -> str:
+async def _answer(tool: Callable[..., Any] | DescribedTool, arguments: str) -> str:
+    if isinstance(tool, DescribedTool):
+        return await tool.answer(json.loads(arguments))
     checker = _arguments(tool)[0]
     try:
         given = checker.model_validate_json(arguments)

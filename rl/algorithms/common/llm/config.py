@@ -5,7 +5,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Predicate
 
@@ -127,6 +127,7 @@ class LLMConfig(AlgorithmConfig, LLMEnvironment, LanguageModel, LLMTraining, Che
     fault_tolerance = setter(sections.Deadlines)
     checkpointing = setter(Checkpointing)
 
+    episode_hooks: ClassVar[tuple[str, ...]] = ()  # Those that the algorithm calls.
     compile = False
     grad_clip = 1.0
     # The code that reads these has made sure that they are set.
@@ -168,7 +169,7 @@ class LLMConfig(AlgorithmConfig, LLMEnvironment, LanguageModel, LLMTraining, Che
         self.refuse_idle(not self.save_path, "save_path is set", "save_interval", "max_checkpoints")
         self.refuse_idle(self.loss_reduce_mode != "fixed-length", "loss_reduce_mode is 'fixed-length'", "fixed_length")
         for hook in self.hooks_in_use():
-            if hook.startswith("on_episode"):
+            if hook.startswith("on_episode") and hook not in self.episode_hooks:
                 raise ValueError(f"{hook} is not called for conversations. Put its code into the TextEnv.")
 
     def hooks_in_use(self) -> list[str]:
