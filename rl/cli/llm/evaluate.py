@@ -2,19 +2,27 @@
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
 from rl.cli.llm.arguments import refuse_flags
+from rl.llm.records.files import VALIDATION, rollout_files, write_rollouts
 from rl.run.log import jsonable
 from rl.services.evaluation import evaluate
 from rl.services.job import read_job
 
 
 def run(args: argparse.Namespace) -> int:
-    refuse_flags(args, "is for checkpoints, not for a file of tasks", "against", "module_id", "trust", "record")
+    refuse_flags(args, "is for checkpoints, not for a file of tasks", "against", "module_id", "trust")
     refuse_flags(args, "is for checkpoints; tasks have -k and evaluation.evaluation_duration", "episodes")
     size = [] if args.k is None else [f"evaluation.evaluation_group_size={args.k}"]
+    if folder := args.record and Path(args.record).expanduser():
+        folder.mkdir(parents=True, exist_ok=True)  # Before the episodes are played, in case it cannot be made.
+        if rollout_files(folder):
+            raise ValueError(f"{folder} already has rollouts. Give --record another folder.")
     model, validation = evaluate(read_job(args.checkpoint, [*args.set, *size], args.seed), args.url, args.model)
+    if folder:
+        write_rollouts(folder, VALIDATION, 0, validation.rollouts)
     metrics = validation.metrics["env_runners"]
     if args.json:
         print(json.dumps(jsonable({"model": model, **metrics})))

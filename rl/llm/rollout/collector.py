@@ -153,6 +153,8 @@ class Collector:
         self._changed.set()
 
     def _settle(self, group: Group) -> None:
+        for rollout, cause in group.dropped.items():
+            rollout.info["dropped"] = cause
         self._stream.settle(group.prompt_id)
         self.gate.finish(group.prompt_id, dropped=len(group.dropped))
         self.settled.append((group, self.gate.batches))

@@ -16,8 +16,8 @@ from rl.llm.generation.router import GeneratorRouter
 from rl.llm.rollout.collector import Batching, Collector
 from rl.llm.rollout.conversation import Limits
 from rl.llm.rollout.filters import Filter
-from rl.llm.rollout.group import FAILED, TOO_OLD
-from rl.llm.rollout.group_sampler import GroupSampler, Sampling
+from rl.llm.rollout.group import FAILED, NO_TURN, TOO_OLD
+from rl.llm.rollout.group_sampler import GroupSampler, Plan, Sampling
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.rollout.source import TextSource
 from rl.llm.rollout.stats import summarize
@@ -51,13 +51,22 @@ class Validation:
 class ConversationRunner(TextSource):
     """Plays conversations while its caller trains. A version is the number of steps that its weights have had."""
 
-    def __init__(self, chat: Chat, tasks: Sequence[LoadedTask], router: GeneratorRouter, config: RunnerConfig) -> None:
+    def __init__(
+        self,
+        chat: Chat,
+        tasks: Sequence[LoadedTask],
+        router: GeneratorRouter,
+        config: RunnerConfig,
+        plans: Mapping[str, Plan] | None = None,
+    ) -> None:
         super().__init__(chat)
+        self.exits = contextlib.ExitStack()  # What the plans need closed.
+        self.league: Any = None
         self.router, self._tasks, self._config = router, tasks, config
         self._pass_rewards = {task.name: task.task.pass_reward for task in tasks}
         self._stream = TaskStream(tasks, derive_seed(config.seed, "tasks"))
-        self._training = GroupSampler(router, chat, config.limits, config.sampling)
-        self._validation = GroupSampler(router, chat, config.limits, config.validation)
+        self._training = GroupSampler(router, chat, config.limits, config.sampling, plans)
+        self._validation = GroupSampler(router, chat, config.limits, config.validation, plans)
         self._collector = Collector(self._training, self._stream, config.filters, config.batching)
         self._loaded: tuple[Any, int] | None = None
         self._validating: Future[Validation] = Future()
@@ -69,6 +78,11 @@ class ConversationRunner(TextSource):
     def num_batches(self) -> int:
         """The number of batches that `sample` has returned."""
         return self._collector.gate.batches
+
+    @property
+    def new_episodes(self) -> list[Rollout]:
+        """Those that have been trained on or dropped since `reduce_metrics`."""
+        return [rollout for group, _ in self._collector.settled for rollout in group.rollouts]
 
     def sample(self) -> Samples:
         """The next step's batch."""
@@ -158,6 +172,7 @@ class ConversationRunner(TextSource):
             with contextlib.suppress(TimeoutError):
                 self._submit(wind_down()).result(STOP_TIMEOUT_S)
             self.router.close()
+            self.exits.close()
             event_loop.release(self._loop)
 
     def _reduce_metrics(self) -> dict[str, Any]:
@@ -168,11 +183,12 @@ class ConversationRunner(TextSource):
         flagged = Counter(name for rollout in rollouts for name in rollout.flags)
         dropped = Counter(cause for group, _ in settled for cause in group.dropped.values())
         ages = [step - r.oldest_version for g, step in settled for r in g.kept if r.oldest_version is not None]
+        causes = FAILED, TOO_OLD, *[NO_TURN] * bool(self.league), *self._config.filters
         rate = metrics["num_tokens_sampled"] / seconds
         return {
             **metrics,
             "num_flagged": {name: flagged[name] for name in self._config.filters},
-            "num_dropped": {cause: dropped[cause] for cause in (FAILED, TOO_OLD, *self._config.filters)},
+            "num_dropped": {cause: dropped[cause] for cause in causes},
             "num_episodes_lifetime": collector.gate.counts(),
             "num_env_steps_sampled_lifetime": self.env_steps_lifetime,
             "staleness_mean": sum(ages) / max(len(ages), 1),

@@ -38,7 +38,7 @@ def _of_task(all_groups: Sequence[Sequence[Rollout]], pass_reward: float) -> dic
     size = max(map(len, all_groups))
     ks = sorted({size, *(2**power for power in range(size.bit_length()))})
     own_names = Counter(name for rollout in rollouts for name in rollout.metrics)
-    lengths = [max(len(sequence.tokens) for sequence in rollout.sequences) for rollout in rollouts]
+    lengths = [max(len(sequence.tokens) for sequence in rollout.sequences) for rollout in rollouts if rollout.sequences]
     return {
         "reward_mean": _mean(rollout.reward for rollout in rollouts),
         "reward_best_of_n": _mean(map(max, rewards)),
