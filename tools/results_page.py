@@ -15,7 +15,7 @@ from rl.llm.toy_rewards import letters
 from rl.metrics import flatten
 
 PAGE = Path(__file__).parent.parent / "docs/results.md"
-LLMS, OFFLINE = ("GRPO", "SFT"), ("BC", "MARWIL")
+LLMS, OFFLINE = ("GRPO", "SFT"), ("BC", "MARWIL", "IQL", "CQL", "TD3BC")
 OTHERS = tuple(algo for algo in ALGORITHMS if algo not in LLMS)
 HEAD = """# Results
 
@@ -104,12 +104,13 @@ TABLES = [
             "approx_kl num_epochs_trained": "With `target_kl`: the KL estimate after the last epoch, and the epochs",
             "OPTIMIZER_learning_rate": "Read from each optimiser after the update. A lone one is `default_optimizer`.",
             "gradients_OPTIMIZER_global_norm": "Before clipping",
-            "num_module_steps_trained": "Rows given to updates. APPO counts each use, and DQN and SAC each draw.",
+            "num_module_steps_trained": "Rows given to updates. APPO counts each use, and a replay each draw.",
             "num_module_steps_lost": "Rows that were lost with a dead runner",
             "num_non_finite_gradients_skipped": "Minibatches that changed nothing for that reason",
             "num_target_updates": "So far",
             "replay_size": "Steps that can be drawn",
             "qf_loss td_error_mean": "The critic's loss, and its mean absolute error",
+            "cql_loss": "The first critic's penalty, which `qf_loss` leaves out",
             "qf_twin_loss": "The second critic's loss",
             "qf_mean qf_min qf_max": "The values of the actions taken",
             "epsilon": "The chance of a random action",
@@ -125,7 +126,7 @@ TABLES = [
         "`league`",
         "With [`self_play()`](multi-agent.md#the-league).",
         "league/",
-        tuple(algo for algo in OTHERS if algo not in OFFLINE),
+        tuple(algo for algo in OTHERS if algo not in (*OFFLINE, "TD3")),
         {
             "size": "The number of opponents",
             "win_rate": "`main`'s score in its last 200 league games since the last snapshot. A draw is half.",
@@ -227,12 +228,14 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
         return config.update_from_dict({name: small[name] for name in small.keys() & config.declared_settings()})
 
     for algo in OTHERS:
-        if algo not in OFFLINE:
+        if algo == "TD3":
+            yield short(algo, env="Pendulum-v1")
+        elif algo not in OFFLINE:
             yield short(algo, env="open_spiel:tic_tac_toe").self_play()
     yield short("PPO", env="open_spiel:kuhn_poker", report_exploitability=True)
     for env in "CartPole-v1", "Pendulum-v1":
         yield short("PPO", env=env, target_kl=0.01, evaluation_config={"output": folder / env})
-        for algo in OFFLINE:
+        for algo in [algo for algo in OFFLINE if algo != "TD3BC" or env == "Pendulum-v1"]:
             yield short(algo, input_=folder / env, evaluation_config={"input_": folder / env})
 
     task = rl.llm.Task("letters", ["a", "b"], validation=["c"], reward_funcs=letters)

@@ -5,7 +5,11 @@ from typing import Any
 
 from rl.errors import suggest
 
-ALGORITHMS = ("PPO", "IMPALA", "APPO", "DQN", "SAC", "BC", "MARWIL", "AlphaZero", "GRPO", "SFT")
+ALGORITHMS = (
+    *("PPO", "IMPALA", "APPO", "DQN", "SAC", "TD3"),
+    *("BC", "MARWIL", "IQL", "CQL", "TD3BC"),
+    *("AlphaZero", "GRPO", "SFT"),
+)
 
 
 def algorithm_class(algo: Any) -> Any:

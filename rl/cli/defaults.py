@@ -18,7 +18,7 @@ SYMMETRIES = {
 
 def default_config(algo: str, env: str, stop_steps: int | None) -> AlgorithmConfig:
     config = AlgorithmConfig(algo).environment(env)
-    if config.default_algo in ("BC", "MARWIL"):
+    if config.default_algo in ("BC", "MARWIL", "IQL", "CQL", "TD3BC"):
         config.evaluation(evaluation_interval=1)  # They play no other episodes.
     elif env.startswith(OPEN_SPIEL_PREFIX):
         from rl.env.open_spiel import OpenSpielEnv

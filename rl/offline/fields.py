@@ -26,6 +26,7 @@ FIELDS = {
     "agent_id": ("agent",),
     "new_obs": ("next_obs", "next_observation", "next_observations"),
     "action_mask": (),
+    "action_logp": ("logp", "log_prob", "logprob", "action_log_prob"),
 }
 ANY_NUMBER = spaces.Box(-np.inf, np.inf, ())
 FLAG: spaces.Space = spaces.Discrete(2)

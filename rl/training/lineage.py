@@ -68,7 +68,7 @@ def _own_classes(algo_class: type) -> list[type]:
 
 def _is_built_in(name: str) -> bool:
     """Whether it is an algorithm such as PPO, and no base class."""
-    return name != "Algorithm" and name in dir(rl)
+    return name not in ("Algorithm", "OffPolicyAlgorithm") and name in dir(rl)
 
 
 def _is_compat(cls: type) -> bool:
