@@ -1,5 +1,6 @@
 """A ring of one module's latest steps, from which n-step transitions and sequences are drawn."""
 
+import math
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -9,12 +10,15 @@ import numpy as np
 from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
+from rl.data.frames import LEAST_BYTES, Frames, blank_column
+from rl.data.ring import fill, rows_of
 from rl.data.sum_tree import SumTree
 from rl.data.tree import Tree
 
 OPEN = -1
 MIN_PRIORITY = 1e-6
-INPUTS = (Columns.OBS, Columns.ACTION_MASK, Columns.STATE_IN)
+_LEAVES = np.ndarray, Frames
+INPUTS = (Columns.OBS, Columns.ACTION_MASK, Columns.STATE_IN, Columns.ENV_STATE)
 
 
 class Replay:
@@ -22,7 +26,7 @@ class Replay:
 
     Steps are numbered as they come, and step i lies in slot i % capacity. A terminal step links to itself. A cut
     segment's last observation is an `OPEN` step, which gets its action if the episode goes on in a later batch.
-    Links only lead to newer steps, so overwriting the oldest breaks none.
+    Links only lead to newer steps, so overwriting the oldest breaks none. Stacked frames are held once each.
 
     With `alpha`, steps are drawn in proportion to their last error to that power (Schaul et al. 2016).
     """
@@ -33,6 +37,8 @@ class Replay:
         self._first = self._stop = self._complete = 0
         self._inputs: dict[str, Tree] = {}
         self._actions: Tree = None
+        self._extras: dict[str, Tree] = {}
+        self._frames: list[Frames] = []  # Those among the inputs.
         self._rewards, self._links = np.zeros(capacity, np.float32), np.full(capacity, OPEN)
         self._open: dict[str, int] = {}  # By episode and agent, oldest first.
         self._priorities, self._top_priority = None if alpha is None else SumTree(capacity), 1.0
@@ -41,35 +47,21 @@ class Replay:
         """The number of steps that can be drawn."""
         return self._complete
 
-    def add(self, batch: Batch) -> None:
-        columns = batch.columns
-        inputs = {name: columns[name] for name in INPUTS if name in columns}
-        if not self._inputs:
-            self._allocate(inputs, columns[Columns.ACTIONS])
+    def add(self, batch: Batch, extras: Mapping[str, Tree] | None = None) -> None:
+        """Store a batch's rows. `extras` are more columns, which come back with the rows that are drawn."""
+        extras = dict(extras or {})
         owners = [f"{episode}/{agent}" for episode, agent in zip(batch.episode_ids.tolist(), batch.agent_ids.tolist())]
-        resumed = self._resumed(owners, inputs[Columns.OBS], batch.offsets[:-1])
-        steps, links, lasts, stop = _numbered(batch, resumed, self._stop)
-        self._advance(stop - self._stop)
-
-        rows = inputs, columns[Columns.ACTIONS], columns[Columns.REWARDS], links
-        if np.count_nonzero(forgotten := steps < self._first):
-            steps, rows = tree.take((steps, rows), ~forgotten)
-        slots = self._slots(steps)
-        _put(self._columns(), slots, rows)
-        self._complete += len(slots)
-        self.rows_added += len(batch)
-        if self._priorities:
-            self._priorities.set(slots, self._top_priority)
-
-        if lasts := {segment: step for segment, step in lasts.items() if step >= self._first}:
-            last = {name: batch.last[name] for name in inputs}
-            if len(lasts) < len(owners):
-                last = tree.take(last, list(lasts))
-            if (mask := last.get(Columns.ACTION_MASK)) is not None:  # At a time limit, an env may allow nothing.
-                last[Columns.ACTION_MASK] = mask | ~mask.any(1, keepdims=True)
-            _put(self._inputs, np.array([step % self.capacity for step in lasts.values()]), last)
-            for segment, step in lasts.items():
-                self._open[owners[segment]] = step
+        if len(set(owners)) == len(owners):
+            return self._add(batch, extras, owners)
+        # A segment can go on only from what has been stored, so one episode's fragments are stored in turn.
+        cuts, met = [0], set()
+        for segment, owner in enumerate(owners):
+            if owner in met:
+                cuts, met = [*cuts, segment], set()
+            met.add(owner)
+        for start, stop in pairwise([*cuts, len(owners)]):
+            rows = slice(batch.offsets[start], batch.offsets[stop])
+            self._add(batch.segments(start, stop), tree.take(extras, rows), owners[start:stop])
 
     def draw(self, count: int, rng: np.random.Generator, beta: float = 0.0) -> tuple[np.ndarray, np.ndarray | None]:
         """The numbers of `count` random steps and, with priorities, their importance weights, of at most 1."""
@@ -84,11 +76,19 @@ class Replay:
             again = again[self._links[self._slots(redrawn)] == OPEN]
         return steps, None
 
-    def transitions(self, steps: np.ndarray, n_step: int, gamma: float, length: int | None = None) -> dict[str, Tree]:
+    def transitions(
+        self,
+        steps: np.ndarray,
+        n_step: int,
+        gamma: float,
+        length: int | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> dict[str, Tree]:
         """Drawn steps' inputs and actions, the discounted `rewards` of up to `n_step` steps, and what follows those.
 
         `next` holds the inputs that follow, and `discounts` the weight of their value: 0 after a termination.
         With a `length`, each step starts a sequence, and the columns are `[B, T, ...]` with a `loss_mask`.
+        `rng` is for a subclass that chooses anything at random.
         """
         if length is not None:
             steps, real = self._sequences(steps, length)
@@ -103,6 +103,7 @@ class Replay:
             discounts *= np.where(goes_on, np.float32(gamma) * (links != reached), 1)
             reached = np.maximum(links, reached)
         columns = {
+            **(_rows(self._extras, own) if self._extras else {}),
             **self._inputs_in(own),
             Columns.ACTIONS: _rows(self._actions, own),
             Columns.REWARDS: rewards,
@@ -116,6 +117,7 @@ class Replay:
         return columns
 
     def update_priorities(self, steps: np.ndarray, errors: np.ndarray) -> None:
+        """Take the latest errors of steps that were drawn with weights."""
         assert self._priorities and self._alpha is not None
         finite = np.isfinite(errors)
         priorities = (errors[finite].astype(np.float64) + MIN_PRIORITY) ** self._alpha
@@ -123,10 +125,16 @@ class Replay:
         self._top_priority = float(priorities.max(initial=self._top_priority))
 
     def get_state(self) -> dict[str, Any]:
-        slots = np.arange(self._first, self._stop) % self.capacity
+        """The steps, oldest first."""
+        span = self._first, self._stop
+
+        def rows(own: np.ndarray | Frames) -> Any:
+            return [own.get_state(*span)] if isinstance(own, Frames) else rows_of(own, *span)  # A list is a leaf.
+
         return {
-            "columns": tree.take(self._columns(), slots) if self._inputs else None,
-            "priorities": self._priorities.values[slots] if self._priorities else None,
+            "columns": tree.tree_map(rows, self._columns()) if self._inputs else None,
+            "extras": tree.tree_map(rows, self._extras),
+            "priorities": rows(self._priorities.values[: self.capacity]) if self._priorities else None,
             "top_priority": self._top_priority,
             "stop": self._stop,
             "rows_added": self.rows_added,
@@ -138,29 +146,96 @@ class Replay:
         assert not self._stop
         if state["columns"] is None:
             return
-        columns = tree.take(state["columns"], np.s_[-self.capacity :])
-        self._allocate(*columns[:2])
         self._stop, self.rows_added, self._top_priority = state["stop"], state["rows_added"], state["top_priority"]
-        self._first = self._stop - len(columns[-1])
+
+        def restored(rows: Any) -> np.ndarray | Frames:
+            if isinstance(rows, list):
+                return Frames.from_state(rows[0], self._links, self._stop)
+            fill(own := self._column(rows), rows, self._stop)
+            return own
+
+        *columns, links = state["columns"]
+        fill(self._links, links, self._stop)
+        self._inputs, self._actions, self._rewards, self._extras = tree.tree_map(
+            restored, (*columns, state.get("extras", {}))
+        )
+        self._find_frames()
+        self._first = self._stop - min(len(links), self.capacity)
         self._open = {owner: step for owner, step in state["open"].items() if step >= self._first}
-        slots, complete = np.arange(self._first, self._stop) % self.capacity, columns[-1] != OPEN
-        _put(self._columns(), slots, columns)
+        slots = np.arange(self._first, self._stop) % self.capacity
+        complete = self._links[slots] != OPEN
         self._complete = int(complete.sum())
         if self._priorities:
             saved = state["priorities"]
             self._priorities.set(slots, complete * self._top_priority if saved is None else saved[-self.capacity :])
 
+    def _add(self, batch: Batch, extras: dict[str, Tree], owners: list[str]) -> None:
+        columns = batch.columns
+        inputs = {name: columns[name] for name in INPUTS if name in columns}
+        if not self._inputs:
+            self._allocate(inputs, columns[Columns.ACTIONS])
+        resumed = self._resumed(owners, inputs[Columns.OBS], batch.offsets[:-1])
+        steps, links, lasts, stop = _numbered(batch, resumed, self._stop)
+        self._advance(stop - self._stop)
+
+        rows = inputs, columns[Columns.ACTIONS], columns[Columns.REWARDS], links
+        if np.count_nonzero(forgotten := steps < self._first):
+            steps, rows, extras = tree.take((steps, rows, extras), ~forgotten)
+        slots = self._slots(steps)
+        _put(self._columns(), slots, rows)
+        for name, values in extras.items():
+            if name not in self._extras:
+                self._extras[name] = tree.tree_map(self._column, values)
+            _put((self._extras[name],), slots, (values,))
+        self._complete += len(slots)
+        self.rows_added += len(batch)
+        if self._priorities:
+            self._priorities.set(slots, self._top_priority)
+
+        if lasts := {segment: step for segment, step in lasts.items() if step >= self._first}:
+            last = {name: batch.last[name] for name in inputs}
+            if len(lasts) < len(owners):
+                last = tree.take(last, list(lasts))
+            if (mask := last.get(Columns.ACTION_MASK)) is not None:  # At a time limit, an env may allow nothing.
+                last[Columns.ACTION_MASK] = mask | ~mask.any(1, keepdims=True)
+            _put(self._inputs, np.array([step % self.capacity for step in lasts.values()]), last)
+            for segment, step in lasts.items():
+                self._open[owners[segment]] = step
+        self._link(steps)
+
+    def _link(self, steps: np.ndarray) -> None:
+        """These steps have just got their actions and links. Each episode's are in order."""
+        for frames in self._frames:
+            if frames.is_stacked:
+                frames.join(self._slots(steps))
+                continue
+            slots = np.arange(self._first, self._stop) % self.capacity
+            if not frames.judge(slots[self._links[slots] != OPEN]):
+                plain = self._column(frames)
+                plain[slots] = frames.take(slots)
+                self._inputs = tree.tree_map(lambda own: plain if own is frames else own, self._inputs)  # noqa: B023
+                self._find_frames()
+
     def _columns(self) -> tuple[Tree, ...]:
         return self._inputs, self._actions, self._rewards, self._links
 
-    def _allocate(self, inputs: dict[str, Tree], actions: Tree) -> None:
-        def empty(leaf: np.ndarray) -> np.ndarray:
-            try:
-                return np.zeros((self.capacity, *leaf.shape[1:]), np.float32 if leaf.dtype.kind == "f" else leaf.dtype)
-            except MemoryError as error:
-                raise ValueError(f"The replay does not fit ({error}). Lower replay_buffer_config's capacity.") from None
+    def _column(self, rows: Any) -> np.ndarray:
+        return blank_column((self.capacity, *rows.shape[1:]), _stored_type(rows))
 
-        self._inputs, self._actions = tree.tree_map(empty, (inputs, actions))
+    def _allocate(self, inputs: dict[str, Tree], actions: Tree) -> None:
+        def for_observations(rows: np.ndarray) -> np.ndarray | Frames:
+            is_large = math.prod(rows.shape[1:]) * _stored_type(rows).itemsize >= LEAST_BYTES
+            return Frames(rows.shape[1:], _stored_type(rows), self._links) if is_large else self._column(rows)
+
+        self._inputs = {
+            name: tree.tree_map(for_observations if name == Columns.OBS else self._column, own)
+            for name, own in inputs.items()
+        }
+        self._actions = tree.tree_map(self._column, actions)
+        self._find_frames()
+
+    def _find_frames(self) -> None:
+        self._frames = [own for _, own in tree.leaves(self._inputs) if isinstance(own, Frames)]
 
     def _slots(self, steps: np.ndarray) -> np.ndarray:
         return steps % self.capacity if self._stop > self.capacity else steps
@@ -234,6 +309,10 @@ def _numbered(batch: Batch, resumed: list[int], stop: int) -> tuple[np.ndarray, 
     return np.array(steps, np.int64), np.array(links, np.int64), lasts, stop
 
 
+def _stored_type(rows: Any) -> np.dtype:
+    return np.dtype(np.float32 if rows.dtype.kind == "f" else rows.dtype)
+
+
 def _rows(columns: Tree, slots: np.ndarray) -> Tree:
     """`take` copies short rows several times faster than indexing does."""
     if isinstance(columns, np.ndarray):
@@ -243,7 +322,7 @@ def _rows(columns: Tree, slots: np.ndarray) -> Tree:
 
 def _put(into: Tree, slots: np.ndarray, values: Tree) -> None:
     for key, column in into.items() if isinstance(into, dict) else enumerate(into):
-        if isinstance(column, np.ndarray):
+        if isinstance(column, _LEAVES):
             column[slots] = values[key]
         else:
             _put(column, slots, values[key])

@@ -26,6 +26,7 @@ from rl.offline.tables import FORMATS, Chunk, header_of, read_chunks
 
 Inputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 NUMBERS_PER_CHUNK, ROWS_PER_CHUNK = 1 << 20, 8192
+_OPTIONAL = ("action_mask", "action_logp")
 ROWS_WITHOUT_ENDS = 32  # A table that marks no episodes is taken in runs of this many rows.
 
 
@@ -51,7 +52,10 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """`spaces` are by agent. `needs_ends` names what needs a table to mark its episodes, if anything does."""
+    """`spaces` are by agent. `needs_ends` names what needs a table to mark its episodes, if anything does.
+
+    With `needs_transitions`, every row of an episode is followed by the observation that really followed it.
+    """
 
     inputs: Inputs
     schema: Mapping[str, Any] = field(default_factory=dict)
@@ -59,6 +63,7 @@ class Dataset:
     spaces: Mapping[Hashable, Spaces] = field(default_factory=dict)
     needs_rewards: bool = False
     needs_ends: str = ""
+    needs_transitions: bool = False
 
     def sources(self) -> list[Source]:
         for name in self.schema:
@@ -83,21 +88,22 @@ class Dataset:
         left_open: set[Hashable] = set()
         runs: list[_Run] = []
         numbers = itertools.count()
+        finish = _true_episodes if self.needs_transitions else lambda *found: [_episode(*found)]
         for chunk in source.chunks(max(1, min(ROWS_PER_CHUNK, NUMBERS_PER_CHUNK // max(width, 1)))):
             for run in self._runs(chunk):
                 if runs and run.owner != runs[-1].owner:
                     left_open.add(runs[-1].owner)
-                    yield _episode(runs, next(numbers))
+                    yield from finish(runs, next(numbers))
                     runs = []
                 if run.owner in left_open:
                     problem = f"episode {run.owner[0]!r} goes on here, after other rows."
                     raise chunk.error(run.rows.start, f"{problem} Sort the table by episode, then agent, then step.")
                 runs.append(run)
                 if run.ends:
-                    yield _episode(runs, next(numbers))
+                    yield from finish(runs, next(numbers))
                     runs = []
         if runs:
-            yield _episode(runs, next(numbers))
+            yield from finish(runs, next(numbers))
 
     def _runs(self, chunk: Chunk) -> Iterator[_Run]:
         fields, size = Fields(chunk, self.schema, self.decimal), len(chunk.numbers)
@@ -157,6 +163,8 @@ class Dataset:
         }
         pays = self.needs_rewards or "rewards" in fields
         steps["rewards"] = fields.read("rewards", ANY_NUMBER, rows) if pays else np.zeros(rows.stop - rows.start, "f4")
+        if "action_logp" in fields:
+            steps["action_logp"] = fields.read("action_logp", ANY_NUMBER, rows)
         mask = steps["obs"]["action_mask"] if has_mask(spaces.observation) else None
         if "action_mask" in fields:
             flags = gym.spaces.MultiBinary(head_for(spaces.action).size)
@@ -202,7 +210,38 @@ def _episode(runs: Sequence[_Run], number: int) -> Episode:
             raise
     id_ = number if name is None else name if isinstance(name, int) else zlib.crc32(str(name).encode())
     obs = tree.concat([steps["obs"], final])
-    return Episode(obs, steps["actions"], steps["rewards"], terminated, id_, agent, steps.get("action_mask"))
+    return Episode(obs, steps["actions"], steps["rewards"], terminated, id_, agent, *map(steps.get, _OPTIONAL))
+
+
+def _true_episodes(runs: Sequence[_Run], number: int) -> list[Episode]:
+    """The same, cut wherever a row's `new_obs` is not the next row's `obs`, as in a table of shuffled transitions.
+
+    A row of which nothing tells what followed serves only as what followed the row before.
+    """
+    episode, last = _episode(runs, number), runs[-1]
+    if "new_obs" not in last.fields:
+        stop = len(episode) - (not episode.terminated)
+        return [episode.part(0, stop)] if stop else []
+    rows = [run.rows for run in runs[:-1]] + [slice(last.rows.start, last.rows.stop - 1)]
+    try:
+        read = [
+            run.fields.read("new_obs", run.spaces.observation, own)
+            for run, own in zip(runs, rows)
+            if own.start < own.stop
+        ]
+    except BadEnvData:  # It is filled only at an episode's end, as in our own files.
+        return [episode]
+    if not read:
+        return [episode]
+    following = tree.concat([*read, tree.take(episode.obs, np.s_[-1:])])
+    differs = tree.tree_map(
+        lambda new, obs: ~np.isclose(new, obs[1:]).reshape(len(new), -1).all(1), following, episode.obs
+    )
+    stops = [*(np.flatnonzero(np.any([own for _, own in tree.leaves(differs)], 0)) + 1).tolist(), len(episode)]
+    parts = [episode.part(start, stop) for start, stop in itertools.pairwise([0, *stops])]
+    for part, stop in zip(parts, stops):
+        part.obs = tree.replace(part.obs, -1, tree.take(following, stop - 1))
+    return parts
 
 
 def _stated_spaces(file: Path) -> dict[Hashable, Spaces]:

@@ -52,6 +52,10 @@ class EpisodeWriter:
         rows = {len(leaf) + 1 for _, leaf in tree.leaves((episode.actions, episode.rewards))}
         if not len(episode) or rows | {len(leaf) for _, leaf in tree.leaves(episode.obs)} != {len(episode) + 1}:
             raise ValueError("An episode needs at least one action, a reward for each, and one more observation.")
+        if episode.action_logp is not None and np.shape(episode.action_logp) != (len(episode),):
+            raise ValueError("An episode's action_logp needs one number for each action.")
+        if self._episodes and (episode.action_logp is None) != (self._episodes[0].action_logp is None):
+            self.close()  # A file has that column for all its episodes, or for none.
         self._episodes.append(episode)
         self._bytes += episode.nbytes
         if self._bytes >= FILE_BYTES or time.monotonic() - self._since >= FILE_SECONDS:
@@ -90,6 +94,8 @@ class EpisodeWriter:
             shape = masks[0].shape[1:]
             every = [np.ones((len(e), *shape), bool) if e.action_mask is None else e.action_mask for e in episodes]
             steps["action_mask"] = np.concatenate(every)
+        if episodes[0].action_logp is not None:
+            steps["action_logp"] = np.concatenate([episode.action_logp for episode in episodes], dtype=np.float32)
         columns = {name: _arrow(leaf) for name, leaf in tree.leaves(steps)}
         finals = tree.concat([tree.take(episode.obs, np.s_[-1:]) for episode in episodes])
         for name, leaf in tree.leaves(finals, "new_obs"):

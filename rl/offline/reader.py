@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import Any
@@ -101,6 +101,20 @@ class DataReader:
             samples.env_steps += len(batch)
         self.metrics.log_value("num_passes_over_data", self._stream.passes, reduce="min")
         return Fragment(samples, [], self.metrics.drain())
+
+    def one_pass(self, rows: int) -> Iterator[dict[str, Batch]]:
+        """All its episodes once, in order, as batches by module id of about `rows` rows together."""
+        pieces, size = [], 0
+        for found in itertools.chain(self._own.episodes(self._data), [None]):
+            if found:
+                pieces.append(Piece(found.episode, 0, len(found.episode)))
+                size += len(found.episode)
+            if pieces and (size >= rows or not found):
+                batches = self._batches(pieces, training=False)
+                for sampler, batch in batches.items():
+                    sampler.deliver(batch, Samples(), self._share)  # Connectors may change its rewards.
+                yield {sampler.module_id: batch for sampler, batch in batches.items()}
+                pieces, size = [], 0
 
     def evaluate(self, num_episodes: int) -> Fragment:
         """How well the modules predict the actions of the first `num_episodes`, or of all if there are fewer."""

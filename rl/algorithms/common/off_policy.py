@@ -1,6 +1,7 @@
-"""What DQN and SAC share: the replay's settings and the step."""
+"""The base of algorithms that learn from a replay: its settings, and the step."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le, Len, Predicate
@@ -8,7 +9,7 @@ from typing_extensions import TypedDict
 
 from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
-from rl.config import Setting, section, sections, setter
+from rl.config import Section, Setting, section, sections, setter
 from rl.config.setters import unchecked
 from rl.config.types import (
     NonNegativeFloat,
@@ -18,8 +19,11 @@ from rl.config.types import (
     Schedule,
     ZeroToOne,
 )
-from rl.core.learner.replay_learner import is_prioritized
+from rl.core.learner.replay_learner import ReplayLearner, is_prioritized
+from rl.env.goals import GoalJudge
+from rl.env.registry import EnvContext, make_env, resolve
 
+Number = Annotated[float, Ge(-1e9), Le(1e9), "a number"]
 RLlibReplayType = Literal[
     "EpisodeReplayBuffer",
     "PrioritizedEpisodeReplayBuffer",
@@ -74,20 +78,59 @@ class ReplayTraining(sections.Updates, sections.Discount):
         "Env steps between updates of the target network. At 0, one follows each gradient step.")
     tau: Setting[ZeroToOne] = Setting(0.005,
         "How far each target update moves the target to the module.")
+    burn_in_len: Setting[NonNegativeInt] = Setting(0,
+        "Steps that a recurrent module runs through before each drawn sequence, to refresh the state that was stored.")
+    hindsight_ratio: Setting[ZeroToOne] = Setting(0.0,
+        "The share of drawn rows whose goal is replaced by one that their episode achieved. The usual value is 0.8.")
+    hindsight_goal: Setting[Literal["future", "final"]] = Setting("future",
+        "Which achieved goal that is: that of any later step, or that of the episode's last.")
+    scale_returns_to: Setting[PositiveFloat | None] = Setting(None,
+        "Scale drawn rewards so that the largest discounted return so far has this size.")
 
 
 @section("training")
 class OffPolicyTraining(ReplayTraining, sections.LearningRate):
     """The hyper-parameters of training from a replay with one optimiser."""
+
+
+@section("training")
+class Atoms(Section):
+    """A critic that gives a distribution of returns."""
+
+    num_atoms: Setting[PositiveInt] = Setting(1,
+        "Above 1, a critic gives the chances of this many returns, and is trained by their cross-entropy.")
+    v_min: Setting[Number] = Setting(-10.0,
+        "The lowest of those returns.")
+    v_max: Setting[Number] = Setting(10.0,
+        "The highest of those returns.")
 # fmt: on
 
 
-class OffPolicyConfig(AlgorithmConfig, OffPolicyTraining):
-    """Here `train_batch_size_per_learner` is the number of rows that a gradient step draws from the replay."""
+def atom_options(config: Any) -> dict[str, Any]:
+    """What a module needs to know of the `Atoms` section."""
+    return {"atoms": [config.v_min, config.v_max, config.num_atoms]} if config.num_atoms > 1 else {}
 
-    training = unchecked(setter(OffPolicyTraining))
 
-    min_sample_timesteps_per_iteration = 1000
+def check_atoms(config: Any) -> None:
+    if config.v_min >= config.v_max:
+        raise ValueError(f"v_min is {config.v_min}, and must be below v_max, which is {config.v_max}.")
+    require_default(config, "num_atoms above 1", config.num_atoms > 1, "v_min", "v_max")
+    require_default(config, "a critic with one atom", config.num_atoms == 1, "td_error_loss_fn")
+
+
+def require_default(config: Any, needed: str, is_given: Any, *names: str) -> None:
+    """Refuse a change to the settings `names` unless what they need is given."""
+    for name in () if is_given else names:
+        if config[name] != config.declared_settings()[name].default:
+            raise ValueError(f"{name} has no effect without {needed}. Set that, or drop {name}.")
+
+
+class ReplaySettings(AlgorithmConfig):
+    """What a config with the section `ReplayTraining` does with it."""
+
+    def validate(self) -> None:
+        super().validate()
+        require_default(self, "a hindsight_ratio", _uses_hindsight(self), "hindsight_goal")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "replay_buffer_config" and isinstance(value, Mapping):
@@ -95,10 +138,43 @@ class OffPolicyConfig(AlgorithmConfig, OffPolicyTraining):
         super().__setattr__(name, value)
 
 
+class OffPolicyConfig(ReplaySettings, OffPolicyTraining):
+    """Here `train_batch_size_per_learner` is the number of rows that a gradient step draws from the replay."""
+
+    training = unchecked(setter(OffPolicyTraining))
+
+    min_sample_timesteps_per_iteration = 1000
+
+
 class OffPolicyAlgorithm(Algorithm):
     """Sample a few steps. The learners add them to the replay, and train as long as those steps pay for."""
+
+    def __init__(self, config: AlgorithmConfig) -> None:
+        self._judges = ExitStack()
+        super().__init__(config)
+        if _uses_hindsight(self.config):
+            with ExitStack() as on_failure:
+                on_failure.callback(self.stop)
+                env, options = resolve(self.config.env), self.config.env_config
+                self.learner_group.foreach_learner(_give_judge, env=env, options=options)
+                if not self.config.num_learners:  # Those on Ray end with their processes.
+                    self._judges.callback(self.learner_group.foreach_learner(lambda own: own.goal_judge.close)[0])
+                on_failure.pop_all()
 
     def training_step(self) -> None:
         batches = self.env_runner_group.sample(self.config.env_steps_per_update)
         self.learner_group.update(batches)
         self.learner_group.broadcast_weights(self.env_runner_group)
+
+    def stop(self) -> None:
+        with self._judges:
+            super().stop()
+
+
+def _uses_hindsight(config: Any) -> bool:
+    overrides = config.algorithm_config_overrides_per_module.values()
+    return bool(config.hindsight_ratio or any(own.get("hindsight_ratio") for own in overrides))
+
+
+def _give_judge(learner: ReplayLearner, env: Any, options: Mapping[str, Any]) -> None:
+    learner.goal_judge = GoalJudge(make_env(env, EnvContext(options)))

@@ -1,4 +1,4 @@
-"""What BC and MARWIL share: the data's settings, readers in place of env runners, and the step."""
+"""What the offline algorithms share: the data's settings, readers in place of env runners, and the step."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -81,9 +81,9 @@ class OfflineConfig(AlgorithmConfig, OfflineEnvironment, OfflineData):
     def validate(self) -> None:
         super().validate()
         name, evaluation = self.algo_class.__name__, assembly.evaluation_config(self)
-        if not self.explore or self.output:
+        if self.reads_data() and (not self.explore or self.output):
             raise ValueError(f"{name} plays only when it evaluates. Set explore and output in evaluation_config.")
-        if self.num_gpus_per_env_runner:
+        if self.reads_data() and self.num_gpus_per_env_runner:
             raise ValueError(f"{name}'s runners read files. Set num_gpus_per_env_runner in evaluation_config.")
         if (self.observation_space is None) != (self.action_space is None):
             raise ValueError("Give both observation_space and action_space, or neither.")
@@ -107,7 +107,15 @@ class OfflineConfig(AlgorithmConfig, OfflineEnvironment, OfflineData):
             return float(self.holdout_share)
         return 0.0 if assembly.evaluation_config(self).env is not None or self.held_out_input else AUTO_HOLDOUT_SHARE
 
+    def reads_data(self) -> bool:
+        """Whether the runners read files, and play in no env."""
+        return True
+
     def needs_rewards(self) -> bool:
+        return False
+
+    def needs_transitions(self) -> bool:
+        """Whether the loss reads what followed each row, for which episodes are read whole."""
         return False
 
 
@@ -121,7 +129,7 @@ class OfflineAlgorithm(Algorithm):
     def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
         config = self.config
         if not in_evaluation:
-            reader = self._reader = _reader_config(config)
+            reader = self._reader = reader_config(config)
         elif config.evaluates_live:
             return super().make_env_runner_group(runtime, in_evaluation)
         elif config.held_out_input:
@@ -135,14 +143,14 @@ class OfflineAlgorithm(Algorithm):
     def end_iteration(self, evaluates: bool) -> dict[str, Any]:
         """The only episodes played are the evaluation's, so limits and plots find its figures in the usual place."""
         result = super().end_iteration(evaluates)
-        if evaluates and self.config.evaluates_live:
+        if evaluates and self.config.evaluates_live and self.config.reads_data():
             played = result["evaluation"]["env_runners"]
             figures = {name: value for name, value in played.items() if name.startswith("episode_")}
             self.metrics.log_dict(figures, key="env_runners", window=1)
         return result
 
 
-def _reader_config(config: OfflineConfig) -> ReaderConfig:
+def reader_config(config: OfflineConfig) -> ReaderConfig:
     name = config.algo_class.__name__
     if not config.input_:
         raise ValueError(f"{name} learns from data. Set offline_data(input_=...), or in `rl train`, --set input_=DIR.")
@@ -152,6 +160,7 @@ def _reader_config(config: OfflineConfig) -> ReaderConfig:
         decimal=config.input_decimal,
         needs_rewards=config.needs_rewards(),
         needs_ends=name * config.needs_rewards(),
+        needs_transitions=config.needs_transitions(),
     )
     evaluation = assembly.evaluation_config(config)
     if evaluation.env is not None:  # The data stays unopened for now, so a checkpoint can be evaluated without it.
@@ -172,6 +181,6 @@ def _reader_config(config: OfflineConfig) -> ReaderConfig:
         description=env,
         share=Share(count=max(1, config.num_env_runners), holdout_share=config.share_held_out),
         window_bytes=config.input_shuffle_bytes,
-        piece_length=None if config.batch_mode == "complete_episodes" else length,
+        piece_length=None if config.batch_mode == "complete_episodes" or config.needs_transitions() else length,
         seed=config.seed,
     )

@@ -3,14 +3,24 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from annotated_types import Predicate
 from torch import Tensor
 
-from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig, OffPolicyTraining
+from rl.algorithms.common.off_policy import (
+    Atoms,
+    OffPolicyAlgorithm,
+    OffPolicyConfig,
+    OffPolicyTraining,
+    atom_options,
+    check_atoms,
+    require_default,
+)
 from rl.config import Setting, section, sections, setter
 from rl.config.types import (
     Points,
+    PositiveFloat,
     ZeroToOne,
 )
 from rl.core.learner.replay_learner import ReplayLearner
@@ -18,6 +28,7 @@ from rl.core.rl_module.dqn_module import DQNModule
 from rl.core.rl_module.rl_module import Columnar
 from rl.data.columns import Columns
 from rl.ops.schedules import value_at
+from rl.ops.values import of_actions
 
 Q_VALUES = Columns.ACTION_DIST_INPUTS  # An illegal action's is so low that no maximum takes it.
 
@@ -28,14 +39,28 @@ class DQNLearner(ReplayLearner):
     module_class = DQNModule
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
+        module: Any = self.module[module_id]
+        following, actions = batch[Columns.NEXT], batch[Columns.ACTIONS]
+        if module.noise_size:  # The first half was the forward pass's.
+            following = {**following, Columns.NOISE: batch[Columns.NOISE][..., module.noise_size :]}
         with torch.no_grad():
-            next_values = self.target(module_id).module.forward_train(batch[Columns.NEXT])[Q_VALUES]
-            chooser = self.module[module_id].forward_train(batch[Columns.NEXT])[Q_VALUES] if config.double_q else None
-            best = _of(next_values, (next_values if chooser is None else chooser).argmax(-1))
-        (loss,) = self.critic_losses(
-            module_id, batch, {"qf_loss": _of(fwd_out[Q_VALUES], batch[Columns.ACTIONS])}, best
-        )
-        return loss
+            then = self.target(module_id).module.forward_train(following)
+            best = (module.forward_train(following) if config.double_q else then)[Q_VALUES].argmax(-1)
+        if module.atoms is None:
+            predictions = {"qf_loss": of_actions(fwd_out[Q_VALUES], actions)}
+            return self.critic_losses(module_id, batch, predictions, of_actions(then[Q_VALUES], best))[0]
+        if Columns.EMBEDDINGS not in fwd_out:
+            raise ValueError(
+                f"With num_atoms, {type(module).__name__}'s forward pass must also return the atoms' logits, of shape "
+                "[..., actions, atoms], as 'embeddings'."
+            )
+        logits = {"qf_loss": of_actions(fwd_out[Columns.EMBEDDINGS], actions)}
+        next_probs = of_actions(then[Columns.EMBEDDINGS], best).softmax(-1)
+        return self.distribution_losses(module_id, batch, logits, module.atoms, module.atoms, next_probs)[0]
+
+    def draw_noise(self, module_id: str, rows: tuple[int, ...], rng: np.random.Generator) -> np.ndarray | None:
+        size: Any = self.module[module_id].noise_size
+        return rng.standard_normal((*rows, 2 * size), np.float32) if size else None
 
     def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
         super().configure_optimizers_for_module(module_id, config)
@@ -52,10 +77,6 @@ class DQNLearner(ReplayLearner):
         return epsilon
 
 
-def _of(values: Tensor, actions: Tensor) -> Tensor:
-    return values.gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
-
-
 def _stays_a_probability(schedule: Any) -> bool:
     return all(value <= 1 for _, value in schedule)
 
@@ -68,7 +89,7 @@ ProbabilitySchedule = Annotated[
 
 # fmt: off
 @section("training")
-class DQNTraining(OffPolicyTraining):
+class DQNTraining(OffPolicyTraining, Atoms):
     """DQN's hyper-parameters."""
 
     double_q: Setting[bool] = Setting(True,
@@ -77,6 +98,10 @@ class DQNTraining(OffPolicyTraining):
         "Separate heads for the state's value and the actions' advantages.")
     epsilon: Setting[ProbabilitySchedule] = Setting([[0, 1.0], [10_000, 0.05]],
         "The chance of a random legal action, or its schedule over env steps.")
+    noisy: Setting[bool] = Setting(False,
+        "Explore by learned noise on the heads' weights. To explore in no other way, set `epsilon` to 0.")
+    sigma0: Setting[PositiveFloat] = Setting(0.5,
+        "The first size of that noise.")
 # fmt: on
 
 
@@ -98,7 +123,12 @@ class DQNConfig(OffPolicyConfig, DQNTraining):
     tau = 0.01
 
     def module_options(self) -> Mapping[str, Any]:
-        return {"dueling": self.dueling}
+        return {"dueling": self.dueling, **atom_options(self), **({"sigma0": self.sigma0} if self.noisy else {})}
+
+    def validate(self) -> None:
+        super().validate()
+        check_atoms(self)
+        require_default(self, "noisy=True", self.noisy, "sigma0")
 
 
 class DQN(OffPolicyAlgorithm):

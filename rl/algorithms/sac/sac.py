@@ -1,54 +1,55 @@
 """SAC: its losses and its settings."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import reduce
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from annotated_types import Ge, Le
 from torch import Tensor
 
-from rl.algorithms.common.off_policy import OffPolicyAlgorithm, OffPolicyConfig, ReplayTraining
-from rl.config import Setting, section, sections, setter
-from rl.config.types import (
-    PositiveFloat,
-    Schedule,
-)
-from rl.core.learner.adam import Adam
-from rl.core.learner.replay_learner import ReplayLearner
+from rl.algorithms.common.off_policy import Atoms, Number, OffPolicyAlgorithm, atom_options, check_atoms
+from rl.algorithms.common.q_policy import CRITIC_LOSSES, QPolicyConfig, QPolicyLearner, QPolicyTraining
+from rl.config import Section, Setting, section, setter
+from rl.config.types import PositiveFloat, Schedule
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.sac_module import SACModule
 from rl.data.columns import Columns
 from rl.ops.losses import masked_mean
+from rl.ops.values import expected
 
 # For discrete actions, the automatic target as a share of the entropy of a uniform choice among the legal ones.
 DISCRETE_ENTROPY_SHARE = 0.3
 
 
-class SACLearner(ReplayLearner):
-    """The critics', the policy's and the temperature's losses. Each reaches only its own network, so they add up."""
+class SACLearner(QPolicyLearner):
+    """The critics', the policy's and the temperature's losses."""
 
     module_class = SACModule
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Columnar, fwd_out: Columnar) -> Tensor:
         module: Any = self.module[module_id]
         target, following, mask = self.target(module_id).module, batch[Columns.NEXT], batch.get(Columns.LOSS_MASK)
-        noise, next_noise = (None, None) if module.is_discrete else batch[Columns.NOISE].unbind(-2)
-        features, alpha = fwd_out[Columns.EMBEDDINGS], module.log_alpha.detach().exp()
+        noise, next_noise = (None, None) if module.is_discrete else batch[Columns.NOISE].unbind(-2)[:2]
+        features, alpha = module.critic_features(batch, fwd_out[Columns.EMBEDDINGS]), module.log_alpha.detach().exp()
 
         with torch.no_grad():
             logits = module.forward_train(following)[Columns.ACTION_DIST_INPUTS]
-            next_values, _ = soft_values(target, target.features(following)[0], logits, alpha, next_noise)
-        predictions = dict(zip(("qf_loss", "qf_twin_loss"), module.q_values(features, batch[Columns.ACTIONS])))
-        critic_losses = self.critic_losses(module_id, batch, predictions, next_values)
+            then = target, target.critic_features(following), logits, self._backup_alpha(config, alpha), next_noise
+        if module.atoms is None:
+            with torch.no_grad():
+                next_values, _ = soft_values(*then)
+            predictions = dict(zip(CRITIC_LOSSES, module.q_values(features, batch[Columns.ACTIONS])))
+            critic_losses = self.critic_losses(module_id, batch, predictions, next_values)
+        else:
+            predictions = dict(zip(CRITIC_LOSSES, module.critic_outputs(features, batch[Columns.ACTIONS])))
+            critic_losses = self.distribution_losses(module_id, batch, predictions, module.atoms, *soft_returns(*then))
 
-        with _frozen(self.target(module_id).followed):
-            values, log_probs = soft_values(
-                module, features.detach(), fwd_out[Columns.ACTION_DIST_INPUTS], alpha, noise
-            )
+        with self.frozen_critics(module_id):
+            logits = fwd_out[Columns.ACTION_DIST_INPUTS]
+            values, log_probs = soft_values(module, features.detach(), logits, alpha, noise)
+        values = self._policy_objective(module_id, batch, logits, values, log_probs)
         policy_loss, log_probs = -masked_mean(values, mask), log_probs.detach()
         target_entropy = _target_entropy(module, config, batch)
         alpha_loss = module.log_alpha * -masked_mean(log_probs + target_entropy, mask)
@@ -62,27 +63,22 @@ class SACLearner(ReplayLearner):
             self.metrics.log_dict(report, key=module_id, window=1)
         return sum(critic_losses, policy_loss + alpha_loss)
 
-    def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
+    def other_networks(self, module: Any, config: Any) -> dict[str, tuple[list[Tensor], Any]]:
+        return {**super().other_networks(module, config), "alpha": ([module.log_alpha], config.alpha_lr)}
+
+    def draw_noise(self, module_id: str, rows: tuple[int, ...], rng: np.random.Generator) -> np.ndarray | None:
         module: Any = self.module[module_id]
-        twin = list(module.qf_twin.parameters()) if module.qf_twin else []
-        networks = {
-            "qf": ([p for p in self.target_parameters(module) if p not in set(twin)], config.critic_lr),
-            "qf_twin": (twin, config.critic_lr),
-            "policy": (list(module.pi.parameters()), config.actor_lr),
-            "alpha": ([module.log_alpha], config.alpha_lr),
-        }
-        for name, (parameters, lr) in networks.items():
-            if parameters:
-                self.register_optimizer(
-                    module_id=module_id, optimizer_name=name, optimizer=Adam(parameters), lr_or_lr_schedule=lr
-                )
-
-    def target_parameters(self, module: Any) -> Iterable[Tensor]:
-        others = {*module.pi.parameters(), module.log_alpha}
-        return [parameter for parameter in module.parameters() if parameter not in others]
-
-    def draw_noise(self, module: Any, rows: tuple[int, ...], rng: np.random.Generator) -> np.ndarray | None:
         return None if module.is_discrete else rng.standard_normal((*rows, 2, module.action_head.size // 2), np.float32)
+
+    def _backup_alpha(self, config: Any, alpha: Tensor) -> Tensor:
+        """The weight of the entropy in the critics' targets."""
+        return alpha
+
+    def _policy_objective(
+        self, module_id: str, batch: Columnar, logits: Tensor, values: Tensor, log_probs: Tensor
+    ) -> Tensor:
+        """What the policy maximises in each row."""
+        return values
 
 
 def soft_values(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any) -> tuple[Tensor, Tensor]:
@@ -100,66 +96,66 @@ def soft_values(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, no
     return torch.addcmul(values, log_probs, alpha, value=-1), log_probs
 
 
+@torch.no_grad()
+def soft_returns(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any) -> tuple[Tensor, Tensor]:
+    """The distribution whose mean is the soft value: its returns and their chances, by the critic with the lower mean."""
+    policy = module.action_head.from_logits(logits)
+    actions, log_probs = (None, -policy.entropy()) if module.is_discrete else policy.from_noise(noise)
+
+    def lower(first: Tensor, second: Tensor) -> Tensor:
+        return torch.where((expected(first, module.atoms) <= expected(second, module.atoms))[..., None], first, second)
+
+    probs = reduce(lower, module.critic_outputs(features, actions)).softmax(-1)
+    if module.is_discrete:
+        probs = (logits.softmax(-1).unsqueeze(-1) * probs).sum(-2)
+    return module.atoms - (alpha * log_probs).unsqueeze(-1), probs
+
+
 def _target_entropy(module: Any, config: Any, batch: Columnar) -> Any:
-    if config.target_entropy != "auto":
+    if not isinstance(config.target_entropy, str):
         return float(config.target_entropy)
+    share = 0.5 if config.target_entropy == "half" else 1.0
     if not module.is_discrete:
-        return -module.action_head.size / 2
+        return -share * module.action_head.size / 2
     if Columns.ACTION_MASK in batch:
-        return DISCRETE_ENTROPY_SHARE * batch[Columns.ACTION_MASK].sum(-1).log()
-    return DISCRETE_ENTROPY_SHARE * math.log(module.action_head.size)
-
-
-@contextmanager
-def _frozen(parameters: Iterable[Tensor]) -> Iterator[None]:
-    """What is computed inside passes gradients through these parameters, and none to them."""
-    thawed = [parameter for parameter in parameters if parameter.requires_grad]
-    for parameter in thawed:
-        parameter.requires_grad = False
-    try:
-        yield
-    finally:
-        for parameter in thawed:
-            parameter.requires_grad = True
+        return share * DISCRETE_ENTROPY_SHARE * batch[Columns.ACTION_MASK].sum(-1).log()
+    return share * DISCRETE_ENTROPY_SHARE * math.log(module.action_head.size)
 
 
 # fmt: off
 @section("training")
-class SACTraining(ReplayTraining):
-    """SAC's hyper-parameters."""
+class Temperature(Section):
+    """The weight of the policy's entropy."""
 
-    actor_lr: Setting[Schedule] = Setting(1e-3,
-        "The learning rate of the optimiser `policy`, or its schedule over env steps.")
-    critic_lr: Setting[Schedule] = Setting(1e-3,
-        "The learning rate of the optimisers `qf` and `qf_twin`, or its schedule over env steps.")
     alpha_lr: Setting[Schedule] = Setting(1e-3,
         "The learning rate of `alpha`, the temperature, or its schedule over env steps. At 0, it stays fixed.")
     initial_alpha: Setting[PositiveFloat] = Setting(1.0,
         "The first temperature: the weight of the entropy beside the rewards.")
-    target_entropy: Setting[Literal["auto"] | Annotated[float, Ge(-1e9), Le(1e9), "a number"]] = Setting("auto",
-        "What the temperature steers the entropy to. `auto` is −1 per continuous entry, or 0.3 ln(legal actions).")
-    twin_q: Setting[bool] = Setting(True,
-        "Train two critics, and trust the lower.")
+    target_entropy: Setting[Literal["auto", "half"] | Number] = Setting("auto",
+        "What the temperature steers the entropy to. `auto` is −1 per continuous entry, or 0.3 ln(legal actions), and "
+        "`half` is half of that.")
+
+
+@section("training")
+class SACTraining(QPolicyTraining, Temperature, Atoms):
+    """SAC's hyper-parameters."""
 # fmt: on
 
 
-class SACConfig(OffPolicyConfig, SACTraining):
+class SACConfig(QPolicyConfig, SACTraining):
     """SAC's settings."""
 
     default_algo = "SAC"
     default_learner_class = SACLearner
     default_module_class = SACModule
-    environment = setter(sections.EnvWithOptions)  # type: ignore[assignment]
     training = setter(SACTraining)
 
-    num_envs_per_env_runner = 4
-    train_batch_size_per_learner = 256
-    env_steps_per_update = 20
-    training_intensity = 128
-    replay_buffer_config = {"capacity": 1_000_000}
-
     def module_options(self) -> Mapping[str, Any]:
-        return {"twin_q": self.twin_q, "initial_alpha": self.initial_alpha}
+        return {**super().module_options(), "initial_alpha": self.initial_alpha, **atom_options(self)}
+
+    def validate(self) -> None:
+        super().validate()
+        check_atoms(self)
 
 
 class SAC(OffPolicyAlgorithm):

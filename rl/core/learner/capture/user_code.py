@@ -19,6 +19,7 @@ _OUTSIDE_THE_STEP = {
     *("__init__", "__annotate_func__", "build", "setup", "add_module", "remove_module", "get_state", "set_state"),
     *("configure_optimizers", "configure_optimizers_for_module", "get_parameters", "get_initial_state"),
     *("update", "prepare_batch", "num_minibatches", "draw_noise"),
+    *("make_replay", "store", "prepare_draw", "training_intensity"),
     *("before_gradient_based_update", "after_gradient_based_update"),
     *("numpy_forward", "forward_inference", "forward_exploration", "_forward_inference", "_forward_exploration"),
 }
