@@ -39,7 +39,7 @@ class Frames:
             self._tails[slot] = tail.astype(self.dtype)
 
     def join(self, slots: np.ndarray) -> None:
-        """Drop the tails that the followers repeat. `slots` are oldest first, and their followers have just been set."""
+        """Drop the tails that the followers repeat. `slots` are oldest first, and their followers were just set."""
         for slot, follower in self._pairs(slots) if self._width else ():
             tail, width = self._tails[slot], self._width
             if np.array_equal(self._part(tail, 0, width), self._oldest[follower]) and np.array_equal(

@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz et al. 2017): a step is replayed as if what came later had been its goal."""
+"""Hindsight experience replay (Andrychowicz et al. 2017): replaying steps as if a later state had been the goal."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol

@@ -19,7 +19,7 @@ def require_goals(space: gym.Space) -> None:
 
 
 class GoalJudge:
-    """Asks a copy of the env, which is never stepped, for the rewards and the ends that other goals would have given."""
+    """Asks a copy of the env, which is never stepped, for the rewards and ends that other goals would have given."""
 
     def __init__(self, env: Any) -> None:
         self._env = env

@@ -23,7 +23,7 @@ def expected(logits: Tensor, atoms: Tensor) -> Tensor:
 
 
 def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
-    """Squared errors, weighted by `expectile` where the target is above the prediction (Kostrikov et al. 2022, eq. 5)."""
+    """Squared errors, weighted by `expectile` where they are positive (Kostrikov et al. 2022, eq. 5)."""
     return torch.where(errors > 0, expectile, 1 - expectile) * errors.square()
 
 

@@ -11,7 +11,8 @@ from torch.optim.lr_scheduler import ExponentialLR
 import rl
 from rl.cli.main import main
 from rl.run.results import RESULTS
-from tests.helpers import EVERY, MODULE, OFF_POLICY, OFFLINE, box, random_batch, record, same, small
+from tests.algorithms.families import EVERY, OFFLINE, ONLY_BOX, OPTIMIZERS, REPLAYING, poles, small
+from tests.helpers import MODULE, box, random_batch, record, same
 
 ITERATIONS = 2
 SHARED = {"env_config": {"num_agents": 2}, "policies": ["0", "1"], "policies_to_train": ["0"]}
@@ -21,8 +22,11 @@ ALWAYS_ON_RAY = {"SAC", "MARWIL"}
 
 @pytest.fixture(scope="module")
 def episodes(tmp_path_factory):
-    rl.register_env("two poles", rl.make_multi_agent("CartPole-v1"))
-    return str(record(small("two poles", **SHARED), tmp_path_factory.mktemp("episodes")))
+    """By env."""
+    rl.register_env("two poles", poles("PPO"))
+    rl.register_env("two pendulums", poles("TD3"))
+    names = "two poles", "two pendulums"
+    return {env: str(record(small(env, **SHARED), tmp_path_factory.mktemp("episodes"))) for env in names}
 
 
 def in_process(config, folder):
@@ -53,7 +57,7 @@ def by_command(config, folder):
     settings["lr_schedulers"] = {"_use": "ExponentialLR", "gamma": 0.5}
     options = [f"{name}={json.dumps(value)}" for name, value in settings.items()]
     limits = ["--stop-iterations", str(ITERATIONS), "--out", str(folder)]
-    assert main(["train", "two poles", "--algo", config.default_algo.lower(), *limits, "--set", *options]) == 0
+    assert main(["train", config.env, "--algo", config.default_algo.lower(), *limits, "--set", *options]) == 0
     return json.loads((folder / RESULTS).read_text().splitlines()[-1]), folder
 
 
@@ -67,10 +71,18 @@ def cases():
 
 @pytest.mark.parametrize(("algo", "way"), list(cases()))
 def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo, way, episodes, tmp_path):
-    config = small("two poles", algo, lr_schedulers=partial(ExponentialLR, gamma=0.5), **SHARED)
-    if algo in OFFLINE:
-        config.offline_data(input_=episodes).training(train_batch_size_per_learner=512)  # It has both modules' rows.
-    elif algo in OFF_POLICY:
+    config = small(
+        "two pendulums" if algo in ONLY_BOX else "two poles",
+        algo,
+        lr_schedulers=partial(ExponentialLR, gamma=0.5),
+        **SHARED,
+    )
+    if algo in OFFLINE:  # An update must have both modules' rows.
+        size = {"env_steps_per_update": 1500} if algo in REPLAYING else {"train_batch_size_per_learner": 512}
+        config.offline_data(input_=episodes[config.env]).training(
+            **size, **{"training_intensity": 0.2} if algo in REPLAYING else {}
+        )
+    elif algo in REPLAYING:
         config.training(replay_buffer_config={"type": "prioritized"}, training_intensity=16)
     elif algo == "APPO":
         config.training(circular_buffer_iterations_per_batch=1)
@@ -78,7 +90,10 @@ def test_every_algorithm_trains_the_chosen_module_and_steps_its_schedulers(algo,
 
     assert list(result["learners"]) == ["0"] and result["training_iteration"] == ITERATIONS
     rates = {name: rate for name, rate in result["learners"]["0"].items() if name.endswith("_learning_rate")}
-    assert len(rates) == (4 if algo == "SAC" else 1) and set(rates.values()) == {config.lr * 0.5**ITERATIONS}
+    assert len(rates) == OPTIMIZERS[algo]
+    assert set(rates.values()) == {
+        config[name] * 0.5**ITERATIONS for name in config.declared_settings() if name.endswith("lr")
+    }
     with config.build() as restored:
         fresh = restored.get_weights()
         restored.restore(checkpoint)

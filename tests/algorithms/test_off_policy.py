@@ -72,7 +72,7 @@ def test_the_modules_take_the_space_and_act_alike_in_numpy_and_torch(build, tmp_
     logits = trained.get_module().forward_exploration(inputs)["action_dist_inputs"]
     np.testing.assert_allclose(logits.reshape(2, -1), batch["action_dist_inputs"], atol=1e-5)
     if name == "channels last":
-        assert learner_of(trained).replays[MODULE].get_state()["columns"][0]["obs"].dtype == np.uint8
+        assert learner_of(trained).replays[MODULE].transitions(np.arange(2), 1, 1.0, 1)["obs"].dtype == np.uint8
 
 
 class Recall(gym.Env):

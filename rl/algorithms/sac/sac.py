@@ -98,7 +98,7 @@ def soft_values(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, no
 
 @torch.no_grad()
 def soft_returns(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any) -> tuple[Tensor, Tensor]:
-    """The distribution whose mean is the soft value: its returns and their chances, by the critic with the lower mean."""
+    """The distribution whose mean is the soft value: its returns and their chances, by the lower critic."""
     policy = module.action_head.from_logits(logits)
     actions, log_probs = (None, -policy.entropy()) if module.is_discrete else policy.from_noise(noise)
 

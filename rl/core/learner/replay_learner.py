@@ -178,7 +178,7 @@ class ReplayLearner(TargetLearner):
         next_values: Tensor,
         next_probs: Tensor,
     ) -> list[Tensor]:
-        """The same for critics that give `logits` over `atoms`. What follows is worth `next_values` with `next_probs`."""
+        """The same for critics' `logits` over `atoms`. `next_probs` are the chances of `next_values`."""
         mask, weights = batch.get(Columns.LOSS_MASK), batch.get(Columns.WEIGHTS)
         returns = batch[Columns.REWARDS].unsqueeze(-1) + batch[Columns.DISCOUNTS].unsqueeze(-1) * next_values
         targets = project(returns, next_probs, atoms)

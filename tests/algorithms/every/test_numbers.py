@@ -8,8 +8,9 @@ from torch.optim.lr_scheduler import ConstantLR, ExponentialLR
 
 import rl
 from rl.offline import Episode, EpisodeWriter
+from tests.algorithms.families import EVERY, OPTIMIZERS, REPLAYING, spaces_for
 from tests.core.rl_module.test_modules import Noisy
-from tests.helpers import EVERY, MODULE, OFF_POLICY, OFFLINE, Counter, all_finite, box, random_batch, same, small
+from tests.helpers import MODULE, OFFLINE, Counter, all_finite, box, random_batch, same, small
 
 every, offline = pytest.mark.parametrize("algo", EVERY), pytest.mark.parametrize("algo", OFFLINE)
 SPACES = {MODULE: (box(4), gym.spaces.Discrete(2))}
@@ -62,11 +63,12 @@ def test_dropout_and_batch_norm_act_only_in_training(build, config_for, tmp_path
 @pytest.mark.parametrize("minibatches", [1, 8])
 def test_chained_schedulers_follow_plain_torch(config_for, algo, minibatches):
     chain = [partial(ConstantLR, factor=0.1, total_iters=2), partial(ExponentialLR, gamma=0.9)]
-    cut = {"training_intensity": minibatches} if algo in OFF_POLICY else {"minibatch_size": 64 // minibatches}
+    cut = {"training_intensity": minibatches} if algo in REPLAYING else {"minibatch_size": 64 // minibatches}
     config = config_for("CartPole-v1", algo, lr_schedulers=chain, **cut)
+    config.update_from_dict({name: config.lr for name in config.declared_settings() if name.endswith("_lr")})
     plain = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=config.lr)
     schedulers = [make(plain) for make in chain]
-    with config.build_learner_group(spaces=SPACES) as group:
+    with config.build_learner_group(spaces={MODULE: spaces_for(algo)}) as group:
         for _ in range(3):
             result = group.update({MODULE: random_batch(64)})[MODULE]
             plain.step()
@@ -76,4 +78,4 @@ def test_chained_schedulers_follow_plain_torch(config_for, algo, minibatches):
             for name in names:
                 (optimizer,) = group.foreach_learner(rl.Learner.get_optimizer, optimizer_name=name)
                 assert optimizer.param_groups[0]["lr"] == result[f"{name}_learning_rate"] == plain.param_groups[0]["lr"]
-            assert len(names) == (4 if algo == "SAC" else 1)
+            assert len(names) == OPTIMIZERS[algo]

@@ -4,13 +4,14 @@ import hashlib
 import json
 from functools import partial
 
-import gymnasium as gym
 import pytest
 from torch.optim.lr_scheduler import ExponentialLR
 
 import rl
+from tests import helpers
+from tests.algorithms.families import EVERY, OFFLINE, spaces_for
 from tests.checkpoint.test_checkpoint import part, rewrite
-from tests.helpers import EVERY, MODULE, OFFLINE, Counter, box, random_batch, record, same, two_poles
+from tests.helpers import MODULE, Counter, random_batch, record, same, two_poles
 from tests.processes import run_fresh
 
 every = pytest.mark.parametrize("algo", EVERY)
@@ -18,7 +19,7 @@ every = pytest.mark.parametrize("algo", EVERY)
 
 def digests(recordings):
     found = []
-    for algo in EVERY:
+    for algo in [*helpers.EVERY, "IQL", "CQL"]:
         for seed in 0, 1:
             config = two_poles(algo=algo, seed=seed, **({"input_": recordings} if algo in OFFLINE else {}))
             config.multi_agent(policy_mapping_fn=lambda agent, episode: "ab"[(hash(episode.id_) + agent) % 2])
@@ -50,7 +51,9 @@ def test_a_checkpoint_from_runners_and_a_gpu_opens_with_neither(build, config_fo
     document["objects"]["config"] |= {"num_env_runners": 2, "num_gpus_per_learner": 1}
     document["state"]["env_runner_group"]["runners"] *= 2
     rewrite(tmp_path, document)
-    with rl.Algorithm.from_checkpoint(tmp_path, num_env_runners=0, num_gpus_per_learner=0) as restored:
+    with rl.Algorithm.from_checkpoint(
+        tmp_path, env=saved.config.env, num_env_runners=0, num_gpus_per_learner=0
+    ) as restored:
         assert same(restored.get_weights(), saved.get_weights()) and restored.train()["training_iteration"] == 2
 
 
@@ -63,7 +66,7 @@ def test_a_restored_scheduler_keeps_its_position_and_scales_to_the_new_rate(buil
     saved = build(config)
     saved.train()
     doubled = {name: 2 * config[name] for name in config.declared_settings() if name.endswith("lr")}
-    with rl.Algorithm.from_checkpoint(saved.save(tmp_path), **doubled) as restored:
+    with rl.Algorithm.from_checkpoint(saved.save(tmp_path), env=config.env, **doubled) as restored:
         expected = [2 * rate for rate in rates(saved)]
         assert expected and rates(restored) == expected
 
@@ -82,9 +85,9 @@ def test_stop_closes_each_env_once(build, config_for, algo):
 @pytest.mark.large
 @pytest.mark.parametrize("algo", EVERY[1:])  # PPO's is in tests/runtime/test_on_ray.py.
 def test_two_learners_end_with_equal_weights_whatever_their_shards_lack(config_for, algo):
-    spaces = dict.fromkeys("ab", (box(4), gym.spaces.Discrete(2)))
+    spaces = dict.fromkeys("ab", spaces_for(algo))
     config = config_for("CartPole-v1", algo, num_learners=2, seed=None).environment(None)
-    if algo not in OFFLINE and "training_intensity" in config.declared_settings():
+    if "training_intensity" in config.declared_settings():
         config.training(training_intensity=128)
     with config.build_learner_group(spaces=spaces) as group:
         for rows in (40, 6), (1, 3):  # A module in one shard, and then an empty shard.
@@ -92,3 +95,12 @@ def test_two_learners_end_with_equal_weights_whatever_their_shards_lack(config_f
             group.update({"a": random_batch(rows[0]), "b": random_batch(rows[1], 1, segment=6)})
             first, second = group.foreach_learner(lambda learner: learner.get_state()["modules"])
             assert same(first, second) and not any(same(before[key], group.get_weights()[key]) for key in "ab")
+
+
+@pytest.mark.parametrize("algo", ["TD3", "IQL", "CQL", "TD3BC"])  # The others' are in test_resume.py.
+def test_a_resumed_run_is_the_unbroken_one(build, config_for, tmp_path, algo):
+    saved = build(config_for("Pendulum-v1", algo, training_intensity=1.5, standardize_observations=True))
+    saved.train()
+    with rl.Algorithm.from_checkpoint(saved.save(tmp_path), env=saved.config.env) as restored:
+        assert same(saved.train()["learners"], restored.train()["learners"])
+        assert same(saved.get_state()["learner_group"], restored.get_state()["learner_group"])

@@ -3,12 +3,14 @@ import pytest
 from gymnasium import spaces
 
 import rl
+from tests.algorithms.families import EVERY, OFFLINE, ONLY_BOX
 from tests.core.rl_module.test_spaces import ACTIONS, OBSERVATIONS, AnySpaces, FewLegal
-from tests.helpers import EVERY, MODULE, OFFLINE, ONLINE, all_finite, small
+from tests.helpers import MODULE, ONLINE, all_finite, small
 
 EVERYTHING = spaces.Dict({name.replace(" ", "_"): space for name, space in (ACTIONS | OBSERVATIONS).items()})
 EVERY_ACTION = spaces.Tuple(list(ACTIONS.values()))
 TAKEN = {"DQN": [ACTIONS["discrete"]], "SAC": [ACTIONS[name] for name in ("discrete", "scalar", "matrix")]}
+TAKEN |= dict.fromkeys(("IQL", "CQL"), TAKEN["SAC"][::2]) | dict.fromkeys(ONLY_BOX, TAKEN["SAC"][1:])
 
 
 @pytest.mark.parametrize("lstm", [False, True])
@@ -25,7 +27,7 @@ def test_all_kinds_of_space_at_once(build, config_for, tmp_path, algo, lstm):
 
 
 @pytest.mark.parametrize("in_info", [False, True])
-@pytest.mark.parametrize("algo", OFFLINE)
+@pytest.mark.parametrize("algo", [algo for algo in OFFLINE if algo not in ONLY_BOX])
 def test_a_clone_takes_no_illegal_action(build, config_for, tmp_path, algo, in_info):
     trained = build(config_for(FewLegal, algo, env_config={"in_info": in_info}, evaluation_interval=1))
     assert np.isfinite(list(trained.train()["learners"][MODULE].values())).all() and all_finite(trained.get_weights())

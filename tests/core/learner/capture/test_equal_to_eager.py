@@ -149,3 +149,22 @@ def test_the_gpus_executor_replays_the_step_on_the_cpu(both, config_for, monkeyp
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # As cuDNN is, while a GPU's step is recorded.
     model = LSTM if lstm else {"fcnet_hiddens": [8]}
     train_alike(*both(config_for("CartPole-v1", algo, model_config=model, **steps_of(algo))))
+
+
+EFFICIENT = {"critic_blocks": 1, "standardize_observations": True, "weight_decay": 0.01, "scale_returns_to": 4}
+VALUE_LEARNERS = [
+    ("DQN", "CartPole-v1", {"num_atoms": 5, "noisy": True}),
+    ("SAC", "Pendulum-v1", {"num_atoms": 5, "policy_delay": 2, **EFFICIENT}),
+    ("TD3", "Pendulum-v1", {}),
+    ("IQL", "Pendulum-v1", {}),
+    large("TD3BC", "Pendulum-v1", {}),
+    large("CQL", "Pendulum-v1", {"bc_iters": 3, "num_actions": 2}),
+    large("SAC", "CartPole-v1", {"num_atoms": 5}),
+    large("DQN", "CartPole-v1", {"model_config": LSTM, "burn_in_len": 2}),
+    *(large(algo, "CartPole-v1", {"model_config": LSTM}) for algo in ("IQL", "CQL")),
+]
+
+
+@pytest.mark.parametrize(("algo", "env", "settings"), VALUE_LEARNERS)
+def test_distributional_delayed_and_offline_value_learners(both, config_for, algo, env, settings):
+    train_alike(*both(config_for(env, algo, **steps_of("DQN"), **settings)))
