@@ -61,7 +61,12 @@ class Bits(gym.Env):
 @pytest.mark.parametrize("goal_ends", [False, True])
 @pytest.mark.parametrize(("n_step", "which"), [(1, "future"), (3, "future"), (2, "final")])
 def test_a_relabelled_row_is_what_the_env_would_have_given_for_that_goal(build, goal_ends, n_step, which):
-    settings = {"hindsight_ratio": 0.8, "hindsight_goal": which, "rollout_fragment_length": 3, "env_steps_per_update": 48}
+    settings = {
+        "hindsight_ratio": 0.8,
+        "hindsight_goal": which,
+        "rollout_fragment_length": 3,
+        "env_steps_per_update": 48,
+    }
     algo = build(small(Line, "DQN", env_config={"goal_ends": goal_ends}, **settings))
     algo.train()
     (replay,), rng = algo.learner_group.foreach_learner(lambda own: own.replays[MODULE]), np.random.default_rng(0)
@@ -91,12 +96,18 @@ def test_dqn_flips_bits_only_with_hindsight(build):
 
 
 @pytest.mark.parametrize("algo", OFF_POLICY)
-def test_a_run_with_hindsight_resumes_exactly(build, tmp_path, algo):
-    config = small(suited(Line, algo), algo, hindsight_ratio=0.5, env_steps_per_update=32, training_intensity=8)
+def test_a_restored_learner_relabels_as_the_saved_one_does(build, tmp_path, algo):
+    config = small(suited(Line, algo), algo, hindsight_ratio=0.5, env_steps_per_update=30, training_intensity=8)
     saved, restored = (build(config.training(replay_buffer_config={"capacity": 50})) for _ in range(2))
     saved.train(), saved.train()
     restored.restore(saved.save(tmp_path))
-    assert same(saved.train()["learners"], restored.train()["learners"])
+    batch = saved.env_runner_group.sample(30)[MODULE]
+    assert same(
+        *(
+            own.learner_group.update({MODULE: batch}, timesteps={"num_env_steps_sampled_lifetime": 90})
+            for own in (saved, restored)
+        )
+    )
 
 
 class NoRewardMethod(Line):

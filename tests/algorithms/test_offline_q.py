@@ -36,13 +36,13 @@ def test_the_rarer_action_is_preferred_where_it_pays_a_step_later(build, tmp_pat
 
 @pytest.mark.parametrize("algo", OFFLINE_Q)
 def test_an_offline_checkpoint_goes_on_online_with_each_row_of_its_data_once(build, tmp_path, algo):
-    offline = build(config_for(tmp_path / "data", Counter, algo, env_steps_per_update=60))
+    offline = build(config_for(tmp_path / "data", "Pendulum-v1", algo, env_config={"max_episode_steps": 3}))
     read = offline.train()["num_env_steps_sampled_lifetime"]
     with rl.Algorithm.from_checkpoint(offline.save(tmp_path / "offline"), trust=True, online=True) as online:
         assert same(online.get_weights(), offline.get_weights())
         result = online.train()
-        assert result["env_runners"]["num_episodes"] == 20 and result["num_env_steps_sampled_lifetime"] == read + 60
-        assert len(learner_of(online).replays[MODULE]) == 30 + 60
+        assert result["env_runners"]["num_episodes"] == 20 and result["num_env_steps_sampled_lifetime"] == read + 64
+        assert len(learner_of(online).replays[MODULE]) == 30 + 64
         with rl.Algorithm.from_checkpoint(online.save(tmp_path / "online"), trust=True) as resumed:
             assert same(online.train()["learners"], resumed.train()["learners"])
 

@@ -20,6 +20,7 @@ from rl.config.types import (
     ZeroToOne,
 )
 from rl.core.learner.replay_learner import ReplayLearner, is_prioritized
+from rl.env.changes import Changes
 from rl.env.goals import GoalJudge
 from rl.env.registry import EnvContext, make_env, resolve
 
@@ -156,7 +157,9 @@ class OffPolicyAlgorithm(Algorithm):
             with ExitStack() as on_failure:
                 on_failure.callback(self.stop)
                 env, options = resolve(self.config.env), self.config.env_config
-                self.learner_group.foreach_learner(_give_judge, env=env, options=options)
+                self.learner_group.foreach_learner(
+                    _give_judge, env=env, options=options, changes=Changes.of(self.config)
+                )
                 if not self.config.num_learners:  # Those on Ray end with their processes.
                     self._judges.callback(self.learner_group.foreach_learner(lambda own: own.goal_judge.close)[0])
                 on_failure.pop_all()
@@ -176,5 +179,5 @@ def _uses_hindsight(config: Any) -> bool:
     return bool(config.hindsight_ratio or any(own.get("hindsight_ratio") for own in overrides))
 
 
-def _give_judge(learner: ReplayLearner, env: Any, options: Mapping[str, Any]) -> None:
-    learner.goal_judge = GoalJudge(make_env(env, EnvContext(options)))
+def _give_judge(learner: ReplayLearner, env: Any, options: Mapping[str, Any], changes: Changes) -> None:
+    learner.goal_judge = GoalJudge(make_env(env, EnvContext(options), changes))

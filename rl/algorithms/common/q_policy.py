@@ -1,7 +1,7 @@
 """The base of algorithms that train a policy on its critics' action values: their optimisers and settings."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from torch import Tensor
@@ -56,24 +56,26 @@ class QPolicyLearner(ReplayLearner):
         super().store(module_id, batch)
         self.module[module_id].note_observations(batch[Columns.OBS])  # type: ignore[operator]
 
-    @contextmanager
-    def frozen_critics(self, module_id: str) -> Iterator[None]:
+    def frozen_critics(self, module_id: str) -> AbstractContextManager[None]:
         """What is computed inside passes gradients through the critics, and none to them."""
-        own = self.optimizers[module_id]
-        held = own["policy"].parameters if "policy" in own else list(self.module[module_id].pi.parameters())  # type: ignore[union-attr]
-        policy = set(map(id, held))
-        thawed = [p for p in self.target(module_id).followed if p.requires_grad and id(p) not in policy]
-        for parameter in thawed:
-            parameter.requires_grad = False
-        try:
-            yield
-        finally:
-            for parameter in thawed:
-                parameter.requires_grad = True
+        module: Any = self.module[module_id]
+        policy = set(module.pi.parameters())
+        return _frozen([own for own in self.target(module_id).followed if own.requires_grad and own not in policy])
 
     def _critic_parameters(self, module: Any) -> list[Tensor]:
         others = {p for parameters, _ in self.other_networks(module, self.config).values() for p in parameters}
         return [parameter for parameter in module.parameters() if parameter not in others]
+
+
+@contextmanager
+def _frozen(parameters: list[Tensor]) -> Iterator[None]:
+    for parameter in parameters:
+        parameter.requires_grad = False
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad = True
 
 
 # fmt: off

@@ -18,6 +18,7 @@ from rl.core.rl_module.value_layers import Standardize, atoms_of, residual_netwo
 from rl.data.columns import Columns
 from rl.data.tensors import to_numpy, to_torch
 from rl.data.tree import Tree
+from rl.env.spaces import bounded
 from rl.ops.values import expected, of_actions
 
 LOG_STD_RANGE = (-5.0, 2.0)
@@ -43,7 +44,7 @@ class QPolicyModule(RLModule):
         space, options = self.action_space, self.model_config
         self.is_discrete = isinstance(space, spaces.Discrete)
         if not (
-            self.is_discrete or (isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and space.is_bounded())
+            self.is_discrete or (isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and bounded(space).all())
         ):
             raise ValueError(
                 f"{type(self).__name__} needs Discrete actions or a bounded Box of floats, not {space}. "

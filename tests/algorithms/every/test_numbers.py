@@ -45,9 +45,9 @@ def test_a_non_finite_gradient_is_skipped_and_counted(build, config_for, algo):
             return super().compute_loss_for_module(**kwargs) * float("inf")
 
     trained = build(config.training(learner_class=Broken))
-    before = [parameter.clone() for parameter in trained.get_module().parameters()]
+    before = {name: own.clone() for name, own in trained.get_module().named_parameters() if own.requires_grad}
     assert trained.train()["learners"][MODULE]["num_non_finite_gradients_skipped"] > 0
-    assert all(map(torch.equal, before, trained.get_module().parameters()))
+    assert before and all(torch.equal(own, trained.get_weights()[MODULE][name]) for name, own in before.items())
 
 
 @offline
