@@ -155,6 +155,10 @@ class LearnerGroup:
         self._publish(self._workers.on_each(calls.publish, changed, self._share))
         return results
 
+    def ask_learners(self, method: str, *args: Any) -> list[Any]:
+        """Call a method that changes no weights on each learner."""
+        return self._workers.on_each(method, *args)
+
     def check_state(self, state: Mapping[str, Any]) -> None:
         """Refuse a state whose weights do not fit the modules of the same ids."""
         shared = {key: weights for key, weights in state["learner"]["modules"].items() if key in self.blueprints}
