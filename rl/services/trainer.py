@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rl.algorithms.common.llm.algorithm import SHARDS_SCRATCH
+from rl.algorithms.common.llm.learner import TORCHRUN_PLACE
 from rl.algorithms.grpo import GRPO, GRPOConfig
-from rl.core.learner import calls
 from rl.data.batch import Batch
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.remote.settings import TrainerSettings
@@ -36,7 +37,11 @@ class Trainer(GRPO):
         self._shared = SharedFolder(config.save_path, config.max_lag + 2) if config.save_path else None
         if config.num_gpus_per_learner and place.size > 1:
             process_group.take_local_gpu()
-        super().__init__(config)
+        before = TORCHRUN_PLACE.set(place if place.size > 1 else None)
+        try:
+            super().__init__(config)
+        finally:
+            TORCHRUN_PLACE.reset(before)
 
     def make_env_runner_group(self, runtime: Runtime, in_evaluation: bool) -> Any:
         if in_evaluation:
@@ -46,9 +51,6 @@ class Trainer(GRPO):
         return FolderBatches(self.config, self._shared, self._settings.batch_timeout_s)
 
     def setup(self, config: Any) -> None:
-        if self._place.size > 1:
-            # Not before the learner is built: from here on, transformers saves on the first rank only.
-            self.learner_group.foreach_learner(calls.join, place=self._place)
         super().setup(config)
         self._publish(self.iteration)
 
@@ -77,12 +79,19 @@ class Trainer(GRPO):
 
     def save_step(self) -> str:
         if self._place.rank:
-            self.get_state()  # The first rank gathers everyone's shards in this.
+            assert self.folders is not None
+            self.learner_group.ask_learners(
+                "save_shards", self.folders.root / SHARDS_SCRATCH
+            )  # The first does the rest.
             return ""
         path = super().save_step()
         if self._shared and not self._settings.keep_batches:
             self._shared.discard_before(self.iteration)
         return path
+
+    @property
+    def _num_ranks(self) -> int:
+        return max(self._place.size, super()._num_ranks)
 
     def _publish(self, version: int) -> None:
         if self._shared and not self._place.rank:

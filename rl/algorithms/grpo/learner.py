@@ -1,19 +1,14 @@
 """GRPO's loss: one of five policy losses, the reference KL and the entropy bonus."""
 
-import contextlib
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rl.algorithms.common.llm.learner import LLMLearner
-from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
-from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import Columns
 from rl.llm.model.columns import POSITIONS
-from rl.llm.model.module import ENTROPY, CausalLMModule
-from rl.llm.model.sharding import shard
+from rl.llm.model.module import ENTROPY
 from rl.ops import token_losses as losses
 from rl.ops.losses import clipped_surrogate
 
@@ -57,27 +52,12 @@ class GRPOLearner(LLMLearner):
         config, module = self.module_configs[module_id], self.module[module_id]
         out = {SEQUENCES: ((micro_batch[POSITIONS] == 0).cumsum(0) - 1)[micro_batch[Columns.LOSS_MASK]]}
         if config.kl_coeff:
-            with torch.no_grad(), module.without_adapters() if module.has_lora else contextlib.nullcontext():
-                reference = self.references.get(module_id, module).forward_train(
-                    micro_batch, temperature=config.temperature
-                )
-            out[REFERENCE_LOGP] = reference[Columns.ACTION_LOGP]
+            out[REFERENCE_LOGP] = self.reference_logp(module_id, micro_batch, config.temperature)
         options = {"temperature": config.temperature, "entropy_gradient": bool(config.entropy_coeff)}
         return out | module.forward_train(micro_batch, **options)
 
-    def build(self) -> None:
-        self.references: dict[str, CausalLMModule] = {}
-        super().build()
-
-    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
-        super().add_module(module_id, blueprint, config)
-        if config.kl_coeff and not self.module[module_id].has_lora:
-            self.references[module_id] = self.module[module_id].twin().requires_grad_(False)
-
-    def after_peers_joined(self) -> None:
-        super().after_peers_joined()
-        for reference in self.references.values():
-            shard(reference, self.device)
+    def needs_reference(self, config: Any) -> bool:
+        return bool(config.kl_coeff)
 
 
 def _is_clipped(config: Any, logp: Tensor, logq: Tensor, advantages: Tensor, sequences: Tensor) -> Tensor:

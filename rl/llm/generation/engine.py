@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rl.core.rl_module.spec import Blueprint
+from rl.llm.generation.cohorts import Cohorts, cache_argument
 from rl.llm.generation.kv_cache import ROOT, CachedStep, KVCache
 from rl.llm.generation.sampling import Request, draw
 from rl.llm.model import pretrained
@@ -55,6 +56,7 @@ class _Version:
     module: CausalLMModule
     number: int
     cache: KVCache = field(default_factory=KVCache)
+    cohorts: Cohorts | None = None  # In place of the cache, for a model that is not flat.
 
 
 class Engine:
@@ -68,6 +70,7 @@ class Engine:
         self._device, self._end_ids, self._capacity = torch.device(device), end_ids, kv_cache_tokens
         self._current = _Version(module.for_inference().to(self._device), 0)
         pack_weights(module)
+        self._cache_argument = None if module.is_flat else cache_argument(module)
         self._held: _Version | None = None
         self._waiting: deque[_Running] = deque()
         self._running: list[_Running] = []
@@ -108,16 +111,34 @@ class Engine:
         except BaseException:  # The cache may have slots that were never filled.
             self._running, self._waiting = [], deque()
             for version in filter(None, (self._current, self._held)):
-                version.cache = KVCache()
+                version.cache, version.cohorts = KVCache(), None
             raise
         finished = {token.request_id for token in sampled if token.finish}
         self._running = [running for running in self._running if running.number not in finished]
+        if not self._running:
+            self._current.cohorts = None
         return sampled
 
     def _version_for(self, running: _Running) -> _Version:
         return self._held if running.request.held and self._held else self._current
 
     def _advance(self, version: _Version, batch: list[_Running]) -> list[Token]:
+        ready, logits = self._flat_pass(version, batch) if version.module.is_flat else self._plain_pass(version, batch)
+        sampled = []
+        draws = draw(logits, [running.request for running in ready], [running.rng.random() for running in ready])
+        for running, (token, logprob, top) in zip(ready, draws):
+            running.tokens.append(token)
+            sampled.append(Token(running.number, token, logprob, version.number, self._finish(running), top))
+        return sampled
+
+    def _plain_pass(self, version: _Version, batch: list[_Running]) -> tuple[list[_Running], Tensor]:
+        version.cohorts = version.cohorts or Cohorts(version.module, self._cache_argument)
+        logits, computed = version.cohorts.advance({r.number: r.tokens for r in batch}, PROMPT_TOKENS_PER_STEP)
+        self.tokens_computed += computed
+        return batch, logits
+
+    def _flat_pass(self, version: _Version, batch: list[_Running]) -> tuple[list[_Running], Tensor]:
+        """The requests that have now read all their tokens, and the logits of their next."""
         if len(version.cache) + sum(len(r.tokens) - len(r.slots) for r in batch) > self._capacity:
             version.cache.keep_only(running.slots for running in batch)
         row_of: dict[int, int] = {}
@@ -128,14 +149,9 @@ class Engine:
         ready = [running for running in batch if len(running.slots) == len(running.tokens)]
         rows = torch.tensor([row_of[running.slots[-1]] for running in ready], dtype=torch.long, device=self._device)
         distinct, which = rows.unique(return_inverse=True)
-        logits = version.module(CachedStep(version.cache, parts, self._device), distinct)[which]
+        logits = version.module.flat_logits(CachedStep(version.cache, parts, self._device), distinct)[which]
         self.tokens_computed += len(row_of)
-        sampled = []
-        draws = draw(logits, [running.request for running in ready], [running.rng.random() for running in ready])
-        for running, (token, logprob, top) in zip(ready, draws):
-            running.tokens.append(token)
-            sampled.append(Token(running.number, token, logprob, version.number, self._finish(running), top))
-        return sampled
+        return ready, logits
 
     def _finish(self, running: _Running) -> str | None:
         request, tokens = running.request, running.tokens

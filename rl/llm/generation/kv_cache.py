@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from rl.llm.model.attention import gather, visible
+from rl.llm.model.attention import gather, padded, visible
 
 ROOT = -1
 
@@ -68,7 +68,7 @@ class CachedStep:
             size = count > 1, (count // 32).bit_length(), (len(slots) // 256).bit_length()
             alike[size].append((range(row, row + count), slots))
             row += count
-        self._blocks = [tuple(tensor(_padded(lists)) for lists in zip(*members)) for members in alike.values()]
+        self._blocks = [tuple(tensor(padded(lists)) for lists in zip(*members)) for members in alike.values()]
         # Where each token's output lies among all blocks' outputs. Padding repeats a token, so any copy will do.
         padded_rows = torch.cat([rows.flatten() for rows, _ in self._blocks]).cpu().numpy()
         self._order = tensor(np.unique(padded_rows, return_index=True)[1])
@@ -88,10 +88,3 @@ class CachedStep:
             out = scaled_dot_product_attention(queries, own_keys, own_values, mask, scale=scale)
             outputs.append(out.reshape(len(rows), q.shape[1], rows.shape[1], -1).transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self._order)
-
-
-def _padded(lists: Sequence[Sequence[int]]) -> np.ndarray:
-    table = np.empty((len(lists), max(map(len, lists))), np.int64)
-    for row, values in zip(table, lists):
-        row[: len(values)], row[len(values) :] = values, values[-1]
-    return table

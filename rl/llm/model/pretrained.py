@@ -1,7 +1,9 @@
 """Loading a Hugging Face model and what goes with it, from a hub name or a folder."""
 
+import hashlib
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+from safetensors import safe_open
 
 from rl.llm.model.progress_bars import quietly
 from rl.llm.model.tiny import TINY, default_tiny_model
@@ -42,7 +45,10 @@ class ModelSource:
 
 
 def load_model(source: str | ModelSource, dtype: torch.dtype | str) -> Any:
-    """The causal LM, or the multimodal model that holds one. A LoRA adapter is merged into its base model."""
+    """The causal LM, or the multimodal model that holds one. A LoRA adapter is merged into its base model.
+
+    It has no dropout, which would make the trainer's log-probs differ from the sampler's.
+    """
     if base := adapter_base(source := ModelSource.of(source)):
         from peft import PeftModel
 
@@ -54,13 +60,17 @@ def load_model(source: str | ModelSource, dtype: torch.dtype | str) -> Any:
             parameter.data = parameter.data.to(dtype)
         return merged
     config = load_config(source)
+    for part in (config, config.get_text_config()):
+        for key, value in part.to_dict().items():
+            if re.search("dropout|pdrop", key) and isinstance(value, float):
+                setattr(part, key, 0.0)
     is_text = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     has_text = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
     kind = transformers.AutoModelForImageTextToText if has_text and not is_text else transformers.AutoModelForCausalLM
     # PyTorch's attention cannot cap its logits, and transformers then leaves the cap out without a word.
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     with quietly():
-        return _load(kind, source, dtype=dtype, **({"attn_implementation": "eager"} if capped else {}))
+        return _load(kind, source, config=config, dtype=dtype, **({"attn_implementation": "eager"} if capped else {}))
 
 
 def load_classifier(source: ModelSource) -> Any:
@@ -106,6 +116,24 @@ def adapter_base(source: str | ModelSource) -> ModelSource | None:
         if config is None
         else replace(source, name=config["base_model_name_or_path"], revision=config.get("revision"))
     )
+
+
+def fingerprint(source: ModelSource) -> str | None:
+    """It tells models apart by a few values of each tensor, wherever they lie. None if there are no safetensors."""
+    folder, base = Path(_located(source.name)), adapter_base(source)
+    if not folder.is_dir():
+        cached = try_to_load_from_cache(
+            source.name, "adapter_config.json" if base else "config.json", revision=source.revision
+        )
+        if not isinstance(cached, str):
+            return None
+        folder = Path(cached).parent
+    samples = {}
+    for path in folder.glob("adapter_model.safetensors" if base else "model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            samples |= {name: file.get_tensor(name).flatten()[:16].float().tolist() for name in file.keys()}  # noqa: SIM118
+    described = json.dumps([base and fingerprint(base), samples], sort_keys=True)
+    return hashlib.sha256(described.encode()).hexdigest() if samples else None
 
 
 def _located(name: str) -> str:

@@ -112,10 +112,10 @@ def test_other_architectures_run_the_same(tmp_path, kind, options):
     assert trained.tolist() == pytest.approx([token.logprob for reply in replies for token in reply], abs=1e-4)
 
 
-def test_a_model_that_mixes_tokens_outside_attention_is_refused(tmp_path):
+def test_a_model_that_fails_the_probe_leaves_the_flat_path_whatever_its_type(tmp_path, monkeypatch):
+    monkeypatch.setattr("rl.llm.model.module.why_not_flat", lambda *_: None)
     config = saved(tmp_path, "lfm2", layer_types=["conv", "full_attention"], **DECODER)
-    with pytest.raises(ValueError, match="cannot run on flat tokens"):
-        config.blueprint().build()
+    assert config.blueprint().build().why_plain == "it gives other logits there"
 
 
 @pytest.mark.parametrize("beats_mkl", [False, True])

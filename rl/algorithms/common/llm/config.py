@@ -3,7 +3,9 @@
 # Its setters take other keywords than those that they replace.
 # mypy: disable-error-code="assignment"
 
+import logging
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -22,8 +24,10 @@ from rl.config.types import (
 )
 from rl.core.rl_module.spec import Blueprint, RLModuleSpec
 from rl.llm.chat.template import Chat
+from rl.llm.model import adapters, loaded
 from rl.llm.model.module import NO_SPACE, CausalLMModule
-from rl.llm.model.pretrained import ModelSource
+from rl.llm.model.pretrained import ModelSource, TrustRemoteCode, fingerprint
+from rl.run.step_folders import StepFolders
 from rl.runtime import Resources
 from rl.training.assembly import callback_classes
 
@@ -32,6 +36,9 @@ if TYPE_CHECKING:
 
 
 Place = Annotated[Path, Predicate(os.fspath), "a string or a path"]  # The predicate refuses an empty one.
+Loaded = Annotated[Any, Predicate(loaded.is_loaded), "a loaded one"]
+INITIAL_MODEL = "initial_model"
+logger = logging.getLogger(__name__)
 
 
 # fmt: off
@@ -49,8 +56,14 @@ class LLMEnvironment(Section):
 class LanguageModel(Section):
     """The model, and which of its weights are trained."""
 
-    model: Setting[Place | None] = Setting(None,
-        "A causal LM or a LoRA adapter: its hub name or its folder. `tiny` is a random one that needs no download.")
+    model: Setting[Place | Loaded | None] = Setting(None,
+        "A causal LM or a LoRA adapter: its hub name, its folder or itself. `tiny` is a random one with no download.")
+    revision: Setting[str | None] = Setting(None,
+        "The model's branch, tag or commit on the hub.")
+    trust_remote_code: Setting[bool] = Setting(False,
+        "Run the Python files that come with the model.")
+    tokenizer: Setting[Place | Loaded | None] = Setting(None,
+        "A tokenizer in place of the model's: its hub name, its folder or itself.")
     dtype: Setting[Literal["float32", "bfloat16"]] = Setting("float32",
         "The type of the arithmetic, the generators and frozen weights. What is trained stays float32.")
     lora_rank: Setting[PositiveInt | None] = Setting(None,
@@ -59,6 +72,8 @@ class LanguageModel(Section):
         "The adapters' scale is this over the rank. The default is twice the rank.")
     lora_targets: Setting[Annotated[Sequence[str], "a list of strings"] | None] = Setting(None,
         "The layers that get adapters, such as `q_proj`. The default is every linear layer but the head.")
+    peft_config: Setting[Any] = Setting(None,
+        "In place of the `lora_` settings: a `peft.LoraConfig`, or a dict of its arguments.", checked_later=True)
     gradient_checkpointing: Setting[bool] = Setting(False,
         "Compute each layer again for its gradient, to save memory.")
     chat_template: Setting[str | None] = Setting(None,
@@ -80,7 +95,7 @@ class LLMTraining(sections.OwnLearner, sections.Optimization, sections.Epochs):
     num_minibatches: Setting[PositiveInt] = Setting(1,
         "Gradient steps per epoch.")
     max_tokens_per_micro_batch: Setting[PositiveInt] = Setting(4096,
-        "Bounds memory, and does not change the gradient. Padding counts, and a longer sequence goes alone.")
+        "Bounds memory, and does not change the gradient. A shared prompt counts once. A longer sequence goes alone.")
     loss_reduce_mode: Setting[Literal["token-mean", "seq-mean", "fixed-length"]] = Setting("token-mean",
         "Average over all tokens; over each episode's, then over episodes; or divide by episodes × `fixed_length`.")
     fixed_length: Setting[PositiveInt | None] = Setting(None,
@@ -135,8 +150,42 @@ class LLMConfig(AlgorithmConfig, LLMEnvironment, LanguageModel, LLMTraining, Che
     save_path: Any
 
     def module_options(self) -> Mapping[str, Any]:
-        options = {name: self[name] for name in ("dtype", "lora_rank", "lora_alpha", "lora_targets")}
-        return {"model": os.fspath(self.model), **options}
+        if loaded.is_loaded(self.model) or loaded.is_loaded(self.tokenizer):
+            return self.on_disk().module_options()
+        options = {name: self[name] for name in ("dtype", "lora_rank", "lora_alpha", "lora_targets", "max_total_len")}
+        optional = {
+            "revision": self.revision,
+            "trust_remote_code": self.trust_remote_code and TrustRemoteCode,
+            "tokenizer": self.tokenizer and os.fspath(self.tokenizer),
+            "peft_config": self.peft_config is not None and adapters.lora_options(self.peft_config),
+        }
+        return {"model": os.fspath(self.model), **options, **{name: own for name, own in optional.items() if own}}
+
+    def on_disk(self) -> Self:
+        """A copy in which the model, the tokenizer and the adapters' config are what any process can load."""
+        self.validate()
+        model, tokenizer, lora = self.model, self.tokenizer, self.peft_config
+        if loaded.is_loaded(model):
+            if lora is None and not self.lora_rank and hasattr(model, "merge_and_unload"):
+                lora = model.active_peft_config
+            model, tokenizer = self._kept(loaded.as_folder(model, tokenizer, self.trust_remote_code)), None
+        elif loaded.is_loaded(tokenizer):
+            tokenizer = loaded.tokenizer_folder(tokenizer)
+        if (lora := None if lora is None else adapters.lora_options(lora)) and lora.pop("lora_dropout", 0):
+            logger.warning("peft_config's lora_dropout is turned off: it would make the trainer's log-probs random.")
+        return self.copy().update_from_dict({"model": model, "tokenizer": tokenizer, "peft_config": lora})
+
+    def _kept(self, folder: str) -> str:
+        """A run's checkpoints and adapters name the model that it started from, so that stays in its folder."""
+        if not self.save_path:
+            return folder
+        steps = StepFolders(self.save_path)
+        kept = steps.root / INITIAL_MODEL
+        if not steps.latest():
+            shutil.rmtree(kept, ignore_errors=True)
+            return str(shutil.move(folder, kept))
+        is_same = kept.is_dir() and fingerprint(ModelSource(str(kept))) == fingerprint(ModelSource(folder))
+        return str(kept) if is_same else folder
 
     def blueprint(self) -> Blueprint:
         """What any process needs to build the model."""
@@ -155,7 +204,7 @@ class LLMConfig(AlgorithmConfig, LLMEnvironment, LanguageModel, LLMTraining, Che
     def build_learner_group(self, *, env: Any = None, spaces: Mapping[str, Any] | None = None) -> "LearnerGroup":
         if env is not None or spaces is not None:
             raise ValueError("A language model has no env or spaces. Call build_learner_group() without arguments.")
-        config = self.planned()
+        config = self.on_disk().planned()
         vars(config)["rl_module_spec"] = RLModuleSpec(observation_space=NO_SPACE, action_space=NO_SPACE)
         return AlgorithmConfig.build_learner_group(config)
 
@@ -165,6 +214,10 @@ class LLMConfig(AlgorithmConfig, LLMEnvironment, LanguageModel, LLMTraining, Che
             raise ValueError("There is no model to train. Set rl_module(model=...) to a hub name or a folder.")
         if self.num_gpus_per_env_runner and not self.num_env_runners:
             raise ValueError("num_gpus_per_env_runner reserves GPUs on Ray. Set num_env_runners too, or drop it.")
+        if self.peft_config is not None:
+            adapters.lora_options(self.peft_config)
+        self.refuse_idle(self.peft_config is not None, "peft_config is None", "lora_rank", "lora_alpha", "lora_targets")
+        self.refuse_idle(loaded.is_loaded(self.model), "model is a hub name", "revision")
         self.refuse_idle(not self.lora_rank, "lora_rank is set", "lora_alpha", "lora_targets")
         self.refuse_idle(not self.save_path, "save_path is set", "save_interval", "max_checkpoints")
         self.refuse_idle(self.loss_reduce_mode != "fixed-length", "loss_reduce_mode is 'fixed-length'", "fixed_length")
