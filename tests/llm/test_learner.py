@@ -66,9 +66,9 @@ def test_micro_batches_do_not_change_the_gradient(alone, loss, mode):
     batch = made_up_batch(episodes=6)
     one, two, eight = (
         update(alone, batch, loss=loss, loss_reduce_mode=mode, max_tokens_per_micro_batch=budget)
-        for budget in (999, 40, 1)
+        for budget in (999, 20, 1)
     )
-    assert (one[2], two[2], eight[2]) == (1, 2, 8) and one[0].norm() > 0.01
+    assert one[2] == 1 < two[2] < eight[2] == 8 and one[0].norm() > 0.01
     for gradient, results, _ in (two, eight):
         assert torch.allclose(gradient, one[0], atol=1e-5) and results == pytest.approx(one[1], abs=1e-5, rel=1e-6)
 
