@@ -39,6 +39,10 @@ UNLISTED = {
     "rl:SFTLearner": "rl.algorithms.sft.sft",
     "rl:TargetLearner": "rl.core.learner.targets",
     "rl.compat:BCTorchLearner": "rl.compat.core.learners",
+    "rl.compat:MemberModule": "rl.compat.core.whole_module",
+    "rl.compat:ModelV2Module": "rl.compat.old_stack.modules",
+    "rl.compat:ModelV2QFunction": "rl.compat.old_stack.modules",
+    "rl.compat:ObservationFilter": "rl.compat.old_stack.settings",
     "rl.compat:QFunctionModule": "rl.compat.core.default_modules",
 }
 _PUBLIC = ("rl", "rl.compat")

@@ -201,7 +201,8 @@ class Config(
         own = [key for key in declared if declared[key].section == section] + (
             list(HOOKS) if section == "callbacks" else []
         )
-        hint = suggest(name, own) or suggest(name, declared) or " docs/settings.md lists them."
+        hint = typos.foreign_hint(name, declared) or suggest(name, own) or suggest(name, declared)
+        hint = hint or " docs/settings.md lists them."
         return f"{type(self).__name__}{f'.{section}()' if section else ''} has no setting {name!r}.{hint}"
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rl import foreign_names
 from rl.errors import suggest
 
 ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu", "swish", "linear")
@@ -58,7 +59,8 @@ def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> De
     known = [field.name for field in fields(DefaultModelConfig)]
     for name in options:
         if name not in known and not allow_other_keys:
-            raise ValueError(f"model_config has no option {name!r}.{suggest(name, known, 'Options')}")
+            hint = foreign_names.hint_for(name) or suggest(name, known, "Options")
+            raise ValueError(f"model_config has no option {name!r}.{hint}")
     config = DefaultModelConfig(**{name: value for name, value in options.items() if name in known})
 
     def require(name: str, holds: bool, wanted: str) -> None:
