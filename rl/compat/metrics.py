@@ -8,21 +8,9 @@ from typing import Any
 
 from rl import metrics as core
 from rl.compat.refusals import STEP, refuse
-from rl.compat.spellings import no_effect, translated
+from rl.compat.spellings import no_effect, say_once
 
-_EPISODE_KEYS = {
-    **{f"episode_reward_{how}": f"episode_return_{how}" for how in ("mean", "min", "max")},
-    "episodes_this_iter": "num_episodes",
-    "episodes_total": "num_episodes_lifetime",
-    "policy_reward_mean": "module_episode_returns_mean",
-}
-# By old key: the path to its value, from the dict that had the key.
-OLD_KEYS: dict[str, list[tuple[str, ...]]] = {
-    **{old: [(new,), ("env_runners", new)] for old, new in _EPISODE_KEYS.items()},
-    "episode_len_mean": [("env_runners", "episode_len_mean")],
-    "timesteps_total": [("num_env_steps_sampled_lifetime",)],
-    "sampler_results": [("env_runners",)],
-}
+_NESTED = ("env_runners", "evaluation")
 
 
 class MetricsLogger(core.MetricsLogger):
@@ -71,35 +59,40 @@ class MetricsLogger(core.MetricsLogger):
 
 
 class Result(dict[str, Any]):
-    """A result that also answers to its old keys, and to `unlisted` ones, which logs have no use for."""
+    """A result that also answers to the keys in `old`, and to `unlisted` ones, which logs have no use for.
 
-    def __init__(self, result: Mapping[str, Any] = {}, **unlisted: Any) -> None:
-        self._unlisted = unlisted
-        nested = ("env_runners", "evaluation")
-        super().__init__({key: Result(value) if key in nested else value for key, value in result.items()})
+    Under a key that the result has too, `old` holds the old keys of that level.
+    """
+
+    def __init__(self, result: Mapping[str, Any] = {}, old: Mapping[str, Any] = {}, **unlisted: Any) -> None:
+        self._unlisted, self.old = unlisted, {key: value for key, value in old.items() if key not in result}
+        nested = {key: Result(result[key], old.get(key, {})) for key in _NESTED if isinstance(result.get(key), Mapping)}
+        super().__init__({**result, **nested})
+        for key in nested.keys() - old.keys():
+            nested[key].old = getattr(result[key], "old", {})
 
     def __missing__(self, key: str) -> Any:
-        if key in self._unlisted:
-            return self._unlisted[key]
-        if (path := self._path_of(key)) is None:
-            raise KeyError(key)
-        translated(f"The result key {key!r}", repr("/".join(path)))
-        return _at(self, path)
+        if key in self.old:
+            say_once(f"The result key {key!r} is an old spelling. docs/results.md lists today's.")
+        return {**self.old, **self._unlisted}[key]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in self.old or key in self._unlisted
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self or key in self._unlisted or self._path_of(key) else default
+        return self[key] if key in self else default  # noqa: SIM401
 
     def pop(self, key: str, *default: Any) -> Any:
-        return self._unlisted.pop(key) if key in self._unlisted and key not in self else super().pop(key, *default)
+        holder = next((own for own in (self._unlisted, self.old) if key in own), None)
+        return super().pop(key, *default) if holder is None or key in dict(self) else holder.pop(key)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
 
     def with_old_keys(self) -> dict[str, Any]:
-        """As a plain dict that holds them, for Tune's `stop` and `metric`, which look at its items."""
+        """As a plain dict that holds them, for what looks at its items, such as Tune's `stop` and `metric`."""
         own = {key: value.with_old_keys() if isinstance(value, Result) else value for key, value in self.items()}
-        paths = {key: self._path_of(key) for key in OLD_KEYS if key != "sampler_results"}
-        return {key: _at(self, path) for key, path in paths.items() if path} | own
-
-    def _path_of(self, key: str) -> tuple[str, ...] | None:
-        return next((path for path in OLD_KEYS.get(key, ()) if _at(self, path) is not None), None)
+        return {**own, **{key: value for key, value in self.old.items() if key not in own}}
 
 
 def _at(level: Any, path: tuple[str, ...], default: Any = None) -> Any:

@@ -2,19 +2,27 @@
 
 from typing import Any
 
-from rl.compat.refusals import REFUSED
+from rl.compat.refusals import MISSING_ALGORITHMS, REFUSED
 
 ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
 # All that Tune would look up in RLlib.
-ALGORITHM_NAMES = (*ALGORITHMS, "CQL", "DreamerV3", "IQL")
+ALGORITHM_NAMES = (*ALGORITHMS, *MISSING_ALGORITHMS)
+# The keywords for checkpoints that Tune has removed or deprecated, with their names in its `CheckpointConfig`.
+CHECKPOINT_KEYWORDS = {
+    "checkpoint_freq": "checkpoint_frequency",
+    "checkpoint_at_end": "checkpoint_at_end",
+    "keep_checkpoints_num": "num_to_keep",
+    "checkpoint_score_attr": "checkpoint_score_attribute",
+}
 
+_TRAINERS = [name.replace("IMPALA", "Impala") for name in ALGORITHMS]
 # By module under `rl`.
 _DEFINED = {
     "compat.algorithms.algorithm": "Algorithm",
     "compat.algorithms.built_in": " ".join(f"{name} {name}Config" for name in (*ALGORITHMS, "Impala")),
     "compat.arrays": """batch convert_to_numpy convert_to_torch_tensor explained_variance flatten_space one_hot resize
         sigmoid softmax unbatch""",
-    "compat.env.callbacks": "DefaultCallbacks RLlibCallback make_multi_callbacks",
+    "compat.env.callbacks": "DefaultCallbacks MultiCallbacks RLlibCallback make_multi_callbacks",
     "compat.algorithms.config": "AlgorithmConfig",
     "compat.env.connectors": """ConnectorV2 FlattenObservations FrameStackingEnvToModule FrameStackingLearner
         MeanStdFilter MultiAgentObservationPreprocessor ObservationPreprocessor PrevActionsPrevRewards
@@ -26,9 +34,9 @@ _DEFINED = {
         TorchMultiCategorical TorchMultiDistribution TorchSquashedGaussian""",
     "compat.env.envs": """EnvContext EnvError MultiAgentEnv ParallelPettingZooEnv PettingZooEnv make_multi_agent
         register_env""",
-    "compat.env.episodes": "MultiAgentEpisode SingleAgentEpisode",
+    "compat.env.episodes": "Episode EpisodeV2 MultiAgentEpisode SingleAgentEpisode",
     "compat.algorithms.experiments": "add_rllib_example_script_args run_rllib_example_script_experiment should_stop",
-    "compat.algorithms.groups": "EnvRunnerGroup LearnerGroup",
+    "compat.algorithms.groups": "EnvRunnerGroup LearnerGroup WorkerSet",
     "compat.core.layers": "get_activation_fn normc_initializer same_padding valid_padding",
     "compat.core.learners": """APPOTorchLearner DQNTorchLearner IMPALATorchLearner Learner MARWILTorchLearner
         PPOTorchLearner SACTorchLearner TorchLearner""",
@@ -39,11 +47,21 @@ _DEFINED = {
     "compat.preamble": """DeveloperAPI ExperimentalAPI OldAPIStack OverrideToImplementCustomLogic
         OverrideToImplementCustomLogic_CallToSuperRecommended PublicAPI override try_import_open_spiel
         try_import_pyspiel try_import_tf try_import_torch""",
-    "compat.algorithms.runner": "EnvRunner MultiAgentEnvRunner SingleAgentEnvRunner VectorMultiAgentEnv",
-    "compat.core.model_config": "DefaultModelConfig",
+    "compat.algorithms.runner": "EnvRunner MultiAgentEnvRunner RolloutWorker SingleAgentEnvRunner VectorMultiAgentEnv",
+    "compat.core.model_config": "DefaultModelConfig MODEL_DEFAULTS",
     "compat.core.specs": "MultiRLModuleSpec PolicySpec RLModuleSpec SingleAgentRLModuleSpec",
     "compat.spellings": "NotProvided",
-    "compat.algorithms.trainables": "as_trainable get_algorithm_class get_trainable_cls",
+    "compat.algorithms.trainables": """as_experiments as_trainable get_agent_class get_algorithm_class get_trainable_cls
+        get_trainer_class tune_arguments""",
+    "compat.algorithms.trainers": " ".join(
+        ["Trainer", *(f"{name}Trainer {name.upper()}_DEFAULT_CONFIG {name.upper()}_MODULE" for name in _TRAINERS)]
+    ),
+    "compat.old_stack.envs": "BaseEnv VectorEnv",
+    "compat.old_stack.models": """DQNTorchModel FullyConnectedNetwork ModelCatalog ModelV2 RecurrentNetwork SlimConv2d
+        SlimFC TorchModelV2 VisionNetwork add_time_dimension""",
+    "compat.old_stack.policy": """APPOTorchPolicy DQNTorchPolicy ImpalaTorchPolicy Policy PPOTorchPolicy RandomPolicy
+        SACTorchPolicy""",
+    "compat.old_stack.spaces": "Preprocessor clip_action get_preprocessor restore_original_dimensions unsquash_action",
     "core.rl_module.distributions": "Distribution",
 }
 HOMES = {name: module for module, names in _DEFINED.items() for name in names.split()}
@@ -66,7 +84,7 @@ _TYPE_ALIASES = """
     EnvID EnvInfoDict EnvObsType EnvType EpisodeID EpisodeType LearningRateOrSchedule ModelConfigDict ModelGradients
     ModelWeights ModuleID MultiAgentDict MultiAgentPolicyConfigDict MultiEnvDict NetworkType Optimizer Param ParamDict
     ParamRef PartialAlgorithmConfigDict PolicyID ResultDict RLModuleSpecType SampleBatchType ShouldModuleBeUpdatedFn
-    SpaceStruct StateDict TensorShape TensorStructType TensorType"""
+    SpaceStruct StateDict TensorShape TensorStructType TensorType TrainerConfigDict"""
 _BUFFERS = [f"{who}{how}EpisodeReplayBuffer" for who in ("", "MultiAgent") for how in ("", "Prioritized")]
 
 CONSTANTS: dict[str, Any] = {
@@ -93,6 +111,7 @@ CONSTANTS: dict[str, Any] = {
     "LEARNER_RESULTS": "learners",
     "LEARNER_RESULTS_KL_KEY": "mean_kl_loss",
     "LR_KEY": "learning_rate",
+    "TRAINING_ITERATION_TIMER": "training_iteration",
     "SMALL_NUMBER": 1e-6,
     "SYNCH_WORKER_WEIGHTS_TIMER": "synch_weights",
 }

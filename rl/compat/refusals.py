@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 TORCH = "Only PyTorch is supported. Write the network as a TorchRLModule."
+OLD_PETTINGZOO = "Move the env to PettingZoo 1.22 or later, with terminations and truncations in place of dones."
 MODULE = "Write a TorchRLModule: make its layers in setup(), and give it as RLModuleSpec(module_class=...)."
 ENCODER = (
     "A default module's `encoder` maps observations straight to features, and `vf_encoder` is the critic's or None. "
@@ -30,12 +31,21 @@ def _each(advice: str, names: str) -> dict[str, str]:
     return dict.fromkeys(names.split(), advice)
 
 
+MISSING_ALGORITHMS = {
+    **_each(OTHER_ALGORITHM, "DreamerV3 CQL IQL ES ARS QMIX QMix MADDPG MAML AlphaZero SlateQ"),
+    **_each("This algorithm is missing. PPO does the same job.", "PG A2C A3C DDPPO"),
+    **_each("This algorithm is missing. SAC does the same job.", "DDPG TD3 APEX_DDPG ApexDDPG"),
+    **_each("This algorithm is missing. DQN does the same job.", "APEX Apex ApexDQN SimpleQ R2D2"),
+}
 REFUSED = {
-    **_each(TORCH, "TFModelV2 TFPolicy TfRLModule TfLearner EagerTFPolicyV2 DynamicTFPolicyV2"),
+    **_each(
+        TORCH,
+        """TFModelV2 TFPolicy TfRLModule TfLearner EagerTFPolicyV2 DynamicTFPolicyV2 PPOTFPolicy PPOTF1Policy
+        PPOTF2Policy TFFullyConnectedNetwork TFVisionNetwork TFRecurrentNetwork DistributionalQTFModel build_tf_policy""",
+    ),
     **_each(
         MODULE,
-        """ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork ModelCatalog SlimFC SlimConv2d
-        ActionDistribution TorchDistributionWrapper TorchMultiActionDistribution RLModuleConfig Catalog PPOCatalog
+        """ActionDistribution TorchDistributionWrapper TorchMultiActionDistribution RLModuleConfig Catalog PPOCatalog
         DQNCatalog SACCatalog BCCatalog MARWILCatalog""",
     ),
     **_each(
@@ -45,14 +55,14 @@ REFUSED = {
     ),
     **_each(
         POLICY,
-        """Policy TorchPolicy TorchPolicyV2 PPOTorchPolicy PPOTF1Policy PPOTF2Policy ViewRequirement
-        build_policy_class compute_advantages compute_gae_for_sample_batch Postprocessing""",
+        """TorchPolicy TorchPolicyV2 ViewRequirement build_policy_class build_torch_policy build_trainer
+        compute_advantages compute_gae_for_sample_batch Postprocessing""",
     ),
     **_each(
         PIPELINE,
         """ConnectorPipelineV2 EnvToModulePipeline ModuleToEnvPipeline LearnerConnectorPipeline NumpyToTensor
         TensorToNumpy AddObservationsFromEpisodesToBatch AddStatesFromEpisodesToBatch AgentToModuleMapping
-        BatchIndividualItems GetActions NormalizeAndClipActions WriteObservationsToEpisodes get_preprocessor""",
+        BatchIndividualItems GetActions NormalizeAndClipActions WriteObservationsToEpisodes""",
     ),
     **_each(
         PREPARE,
@@ -72,10 +82,9 @@ REFUSED = {
         "Use gymnasium.wrappers.AtariPreprocessing, and FrameStackingEnvToModule or FrameStackObservation.",
         "wrap_atari_for_new_api_stack wrap_deepmind",
     ),
-    **_each(RUNNER, "BaseEnv VectorEnv ExternalEnv PolicyClient PolicyServerInput RolloutWorker WorkerSet"),
-    **_each("Callbacks get a SingleAgentEpisode or a MultiAgentEpisode.", "Episode EpisodeV2"),
+    **_each(RUNNER, "ExternalEnv ExternalMultiAgentEnv PolicyClient PolicyServerInput"),
     **_each("Pad to a fixed length with a Box, and add a mask.", "Repeated"),
-    **_each(OTHER_ALGORITHM, "DreamerV3 DreamerV3Config CQL CQLConfig IQL IQLConfig"),
+    **{name + kind: advice for name, advice in MISSING_ALGORITHMS.items() for kind in ("", "Config", "Trainer")},
 }
 # `rl migrate` also remarks on these, which exist, since code that uses them expects RLlib's encoders.
 INTERNALS = REFUSED | _each(ENCODER, "ENCODER_OUT")
@@ -83,7 +92,12 @@ INTERNALS = REFUSED | _each(ENCODER, "ENCODER_OUT")
 ATTRIBUTES = {
     **_each(MODULE, "catalog"),
     **_each(ENCODER, "actor_encoder critic_encoder"),
-    **_each(POLICY, "get_policy add_policy remove_policy export_policy_model foreach_policy compute_actions"),
+    **_each(POLICY, "learn_on_batch compute_log_likelihoods dist_class with_updates"),
+    **_each("Use save() and restore().", "save_to_object restore_from_object"),
+    **_each("Use foreach_env_runner(func), and the runner's worker_index.", "foreach_worker_with_index"),
+    **_each("Call algorithm.set_policy_mapping_fn(), or set policies_to_train in the config.", "set_policies_to_train"),
+    **_each("A module's get_inference_action_dist_cls() gives it.", "get_action_dist"),
+    **_each(WRAPPER, "register_custom_preprocessor"),
     **_each(
         PIPELINE,
         """_learner_connector _env_to_module _module_to_env env_to_module_connector module_to_env_connector
@@ -92,10 +106,26 @@ ATTRIBUTES = {
     ),
     **_each(REPLAY, "local_replay_buffer"),
     **_each("There are no aggregators. Override Learner.prepare_batch.", "_aggregator_actor_manager"),
-    **_each("Call metrics_logger.log_value(key, value) in the callback.", "custom_metrics hist_data"),
-    **_each("Keep it in episode.custom_data.", "user_data add_temporary_timestep_data get_temporary_timestep_data"),
-    **_each("Use episode.get_infos(-1) and its kin.", "last_info_for last_observation_for last_action_for"),
-    **_each("Read it from the batch in a Learner, or call the module in the callback.", "get_extra_model_outputs"),
+    **_each("Keep it in episode.custom_data.", "add_temporary_timestep_data get_temporary_timestep_data"),
+    **_each("Use episode.last_info_for(agent).", "_last_infos _agent_to_last_info _agent_collectors"),
+    **_each(
+        "Read it from the batch in a Learner, or call the module in the callback.",
+        "get_extra_model_outputs last_extra_action_outs_for",
+    ),
+}
+# The methods of RLlib's `Algorithm` that a subclass would override in vain.
+ALGORITHM_HOOKS = {
+    **_each("Override train() or training_step().", "step log_result execution_plan"),
+    **_each("Override get_state() and set_state().", "save_checkpoint load_checkpoint"),
+    **_each(POLICY, "get_default_policy_class"),
+}
+# RLlib's callback hooks that we never call.
+NEVER_CALLED = {
+    "on_postprocess_trajectory": "Change rewards or add columns in training(learner_connector=...).",
+    "on_learn_on_batch": "Override Learner.prepare_batch.",
+    "on_create_policy": "Use on_algorithm_init, and algorithm.get_policy().",
+    "on_trainer_init": "Rename it on_algorithm_init.",
+    **_each("A new runner calls on_environment_created.", "on_workers_recreated on_env_runners_recreated"),
 }
 _PACKAGES = {
     "core.models": ENCODER,
@@ -118,8 +148,12 @@ def advice_for_package(full_name: str) -> str:
     return found[0] if found else "Replace it, or copy it into your project: this import still loads RLlib."
 
 
+def refusal_text(what: str, advice: str) -> str:
+    return f"{what} is not supported. {advice}"
+
+
 def refuse(what: str, advice: str) -> NoReturn:
-    raise ValueError(f"{what} is not supported. {advice}")
+    raise ValueError(refusal_text(what, advice))
 
 
 class MissingAttribute(AttributeError, ValueError):

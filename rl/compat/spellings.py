@@ -48,6 +48,17 @@ RENAMED = {
     "recreate_failed_workers": "restart_failed_env_runners",
     "recreate_failed_env_runners": "restart_failed_env_runners",
     "worker_restore_timeout_s": "env_runner_restore_timeout_s",
+    "sample_batch_size": "rollout_fragment_length",
+    "learning_starts": "num_steps_sampled_before_learning_starts",
+    "timesteps_per_iteration": "min_sample_timesteps_per_iteration",
+    "min_sample_timesteps_per_reporting": "min_sample_timesteps_per_iteration",
+    "min_iter_time_s": "min_time_s_per_iteration",
+    "min_time_s_per_reporting": "min_time_s_per_iteration",
+    "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
+    "custom_eval_function": "custom_evaluation_function",
+    "optimization": "optimization_config",
+    "policy_model": "policy_model_config",
+    "Q_model": "q_model_config",
 }
 # What RLlib calls a setting in a dict or as an attribute, beside the keyword.
 SYNONYMS = {
@@ -77,37 +88,55 @@ SUPERSEDED = {
     "entropy_coeff_schedule": "entropy_coeff",
 }
 
-_EPISODES = "Evaluation counts whole episodes. Give their number as evaluation_duration."
+# The old stack's settings, which `old_stack/settings.py` folds into these.
+FOLDED = {
+    "exploration_config": "DQN's epsilon",
+    "optimization_config": "actor_lr, critic_lr and alpha_lr",
+    "hiddens": "model_config's head_fcnet_hiddens",
+    "horizon": "max_episode_steps",
+    "observation_filter": "the connector MeanStdFilter",
+    "use_gae": "lambda_, which is 1 without it",
+    **dict.fromkeys(["policy_model_config", "q_model_config"], "the layers of that network of SAC's"),
+    **dict.fromkeys(["vf_share_layers", "_disable_preprocessor_api"], "that option of the model"),
+    **dict.fromkeys(
+        ["buffer_size", "prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta"],
+        "a part of replay_buffer_config",
+    ),
+}
+# Two attributes of a config. The first is False for a script that was written for the old stack. The second is False
+# for a config that the first release saved, whose networks were built without the settings above.
+OLD_STACK_FLAG, FOLDS = "enable_rl_module_and_learner", "_folds_old_settings"
+
+EXPLORATION = "DQN explores epsilon-greedily, and the others sample their policy. Put intrinsic rewards in a connector."
+EXPLORATIONS = ("EpsilonGreedy", "StochasticSampling")
+FILTER = "Give 'MeanStdFilter', or write it as an rl.Connector."
+FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
+_ENDS = "End each episode in the env. A truncation is bootstrapped, and a termination is not."
 _FEEDFORWARD = "DQN here has neither distributional values nor noisy layers. Drop it."
 _LOSS = "Subclass the algorithm's learner, and override compute_loss_for_module."
-_FILTER = "Use env_runners(env_to_module_connector=lambda *_: MeanStdFilter())."
 _ACTIONS = "Change actions in a gymnasium.ActionWrapper, or in your env's step()."
-_EVALUATION = "Call algo.evaluate(), or evaluate in your own way in on_train_result."
 # By setting: the value at which it changes nothing, and what to do in place of any other.
 REFUSED: dict[str, tuple[Any, str]] = {
     "framework_str": ("torch", refusals.TORCH),
-    "custom_model": (None, refusals.MODULE),
+    "custom_preprocessor": (None, refusals.WRAPPER),
+    "soft_horizon": (False, _ENDS),
+    "no_done_at_end": (False, _ENDS),
+    "eager": (False, refusals.TORCH),
     "custom_action_dist": (None, "Set self.action_dist_cls in your RLModule's setup()."),
     "use_attention": (False, refusals.MODULE),
-    "policy_class": (None, refusals.POLICY),
-    "multi_rl_module_class": (None, refusals.SHARING),
     "learner_only": (False, "Put the network inside the module that uses it, and its loss in the Learner."),
     "env_runner_cls": (None, refusals.RUNNER),
     "module_to_env_connector": (None, _ACTIONS),
     "add_default_connectors_to_env_to_module_pipeline": (True, refusals.PIPELINE),
     "add_default_connectors_to_module_to_env_pipeline": (True, refusals.PIPELINE),
     "add_default_connectors_to_learner_pipeline": (True, refusals.PREPARE),
-    "observation_filter": ("NoFilter", _FILTER),
     "observation_fn": (None, "Use a MultiAgentObservationPreprocessor."),
     "count_steps_by": ("env_steps", "Batches count env steps. Divide train_batch_size_per_learner by the agents."),
-    "evaluation_duration_unit": ("episodes", _EPISODES),
-    "custom_evaluation_function": (None, _EVALUATION),
     "offline_evaluation_interval": (None, "Set evaluation_interval: without an env, it evaluates on the data."),
     "offline_data_class": (None, refusals.OFFLINE),
     "prelearner_class": (None, refusals.OFFLINE),
     "input_read_sample_batches": (False, refusals.OFFLINE),
     "use_critic": (True, _LOSS),
-    "use_gae": (True, "Set lambda_=1.0 for plain returns less the value."),
     "vtrace": (True, "IMPALA and APPO always use V-trace. Use PPO for GAE."),
     "num_atoms": (1, _FEEDFORWARD),
     "noisy": (False, _FEEDFORWARD),
@@ -118,20 +147,35 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "_torch_grad_scaler_class": (None, "Training is in float32. Drop it."),
 }
 
+# Without these, training differs from the old stack's. `rl migrate` lists them.
+_CHANGES_TRAINING = {
+    "the optimiser is Adam with its usual constants. Override Learner.configure_optimizers_for_module": """
+        opt_type decay momentum adam_epsilon _separate_vf_optimizer _lr_vf""",
+    "nothing runs between sampling and learning. Override Learner.prepare_batch": """
+        before_learn_on_batch sample_collector postprocess_inputs""",
+    "IMPALA keeps no replay. APPO trains on each batch several times": "replay_proportion replay_buffer_num_slots",
+    "the replay's beta is constant": "final_prioritized_replay_beta prioritized_replay_beta_annealing_timesteps",
+    "training draws and records nothing. Use `rl play`, or a Gymnasium wrapper": "render_env monitor record_env",
+    "custom metrics come as their mean, minimum and maximum. Use episode.hist_data": "keep_per_episode_custom_metrics",
+    "policies are evaluated in an env, or by their fit to the data": "off_policy_estimation_methods input_evaluation",
+    "a model does not get them. Use the connector PrevActionsPrevRewards": """
+        lstm_use_prev_action lstm_use_prev_reward lstm_use_prev_action_reward""",
+}
+CHANGES_TRAINING = {name: reason for reason, names in _CHANGES_TRAINING.items() for name in names.split()}
 _NO_EFFECT = {
-    "the algorithm already runs on PyTorch, with RLlib's current API": """
-        enable_rl_module_and_learner enable_env_runner_and_connector_v2 _enable_rl_module_api _enable_new_api_stack
-        _enable_learner_api enable_connectors eager_tracing eager_max_retraces tf_session_args local_tf_session_args
-        enable_tf1_exec_eagerly _tf_policy_handles_more_than_one_loss""",
+    **_CHANGES_TRAINING,
+    "the algorithm always runs on PyTorch, with modules and learners": """
+        _enable_rl_module_api _enable_new_api_stack _enable_learner_api enable_connectors eager_tracing use_pytorch
+        eager_max_retraces tf_session_args local_tf_session_args enable_tf1_exec_eagerly
+        _tf_policy_handles_more_than_one_loss _use_trajectory_view_api _disable_execution_plan_api""",
     "RLlib's current API ignores it too": """
-        clip_rewards exploration_config optimizer opt_type decay momentum adam_epsilon hiddens q_model_config
-        policy_model_config optimization_config optimization before_learn_on_batch sample_collector preprocessor_pref
-        remote_worker_envs remote_env_batch_wait_ms compress_observations policy_map_capacity _fake_gpus fake_sampler
-        policy_states_are_swappable use_worker_filter_stats update_worker_filter_stats sampler_perf_stats_ema_coef
-        num_multi_gpu_tower_stacks minibatch_buffer_size replay_proportion replay_buffer_num_slots simple_optimizer
-        _separate_vf_optimizer _lr_vf _disable_preprocessor_api _disable_action_flattening render_env v_min v_max sigma0
-        _disable_initialize_loss_from_dummy_batch keep_per_episode_custom_metrics postprocess_inputs
-        categorical_distribution_temperature off_policy_estimation_methods ope_split_batch_by_episode""",
+        clip_rewards optimizer preprocessor_pref remote_worker_envs remote_env_batch_wait_ms compress_observations
+        policy_map_capacity policy_map_cache _fake_gpus fake_sampler policy_states_are_swappable sample_async
+        use_worker_filter_stats update_worker_filter_stats synchronize_filters sampler_perf_stats_ema_coef
+        num_multi_gpu_tower_stacks minibatch_buffer_size simple_optimizer _disable_action_flattening v_min v_max sigma0
+        _disable_initialize_loss_from_dummy_batch categorical_distribution_temperature ope_split_batch_by_episode
+        worker_side_prioritization prioritized_replay_eps replay_mode use_state_preprocessor auto_wrap_old_gym_envs
+        num_aggregation_workers collect_metrics_timeout logger_config logger_creator memory_per_worker""",
     "env_runners(max_lag=...) decides how far sampling runs ahead, and each update's weights are sent at once": """
         broadcast_interval learner_queue_size learner_queue_timeout timeout_s_sampler_manager simple_queue_size
         timeout_s_aggregator_manager num_gpu_loader_threads num_aggregator_actors_per_learner use_circular_buffer
@@ -149,7 +193,8 @@ _NO_EFFECT = {
         _env_runners_only _skip_learners _use_beta_distribution _deterministic_loss""",
     "the spaces come from the env, or from an RLModuleSpec": "observation_space action_space",
     "workers reserve only CPUs and GPUs, and inherit Ray's environment": """
-        placement_strategy num_cpus_for_main_process num_cpus_for_local_worker custom_resources_for_main_process
+        placement_strategy num_cpus_for_main_process num_cpus_for_local_worker num_cpus_for_driver
+        custom_resources_for_main_process
         custom_resources_per_env_runner custom_resources_per_worker custom_resources_per_learner local_gpu_idx
         extra_python_environs_for_driver extra_python_environs_for_worker""",
     "only a learner's modules are compiled, and a step with a non-finite gradient is always skipped": """
@@ -201,7 +246,7 @@ def no_effect(name: str, reason: str) -> None:
 def refusal_of(name: str, value: Any) -> str | None:
     """Why this value of this setting is refused, if it is."""
     if name == "evaluation_duration" and value == "auto":
-        return f"evaluation_duration='auto' is not supported. {_EPISODES}"
+        return "evaluation_duration='auto' is not supported. Give a number of episodes or timesteps."
     neutral, advice = REFUSED.get(SYNONYMS.get(name, name), (value, ""))
     if value is neutral or is_search_space(value) or value == neutral:
         return None

@@ -19,6 +19,8 @@ from rl.compat.core.default_modules import (
     QFunctionModule,
 )
 from rl.compat.core.specs import RLModuleSpec
+from rl.compat.old_stack.modules import ModelV2QFunction
+from rl.compat.refusals import refuse
 from rl.compat.spellings import no_effect, translated
 from rl.core.rl_module.dqn_module import DQNModule
 
@@ -172,6 +174,10 @@ class DQNConfig(_OffPolicyConfig, dqn.DQNConfig):
     def module_options(self) -> Mapping[str, Any]:
         return {"dueling": self.dueling, "double_q": self.double_q, "epsilon": self.epsilon, "num_atoms": 1}
 
+    def old_model_spec(self, model: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        hiddens = vars(self)["model_config"].get("head_fcnet_hiddens", [256])  # Where `hiddens` has been folded.
+        return ModelV2QFunction, {"model": model, "hiddens": hiddens}
+
     def adapted(self, spec: RLModuleSpec) -> RLModuleSpec:
         own: Any = spec.module_class
         if hasattr(own, "compute_q_values") and not issubclass(own, DQNModule):
@@ -199,6 +205,9 @@ class SACConfig(_OffPolicyConfig, sac.SACConfig):
         "target_network_update_freq": 0,
         "tau": 5e-3,
     }
+
+    def old_model_spec(self, model: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        refuse("A custom_model for SAC", "Subclass rl.SACModule.")
 
 
 class _OfflineConfig(AlgorithmConfig):

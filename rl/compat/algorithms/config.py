@@ -9,15 +9,30 @@ from typing import Any, ClassVar, Self
 from rl import algorithms as core
 from rl.compat import spellings
 from rl.compat.algorithms.core_config import core_config
-from rl.compat.core.model_config import DefaultModelConfig, as_options
-from rl.compat.core.specs import RLModuleSpec, spec_from
+from rl.compat.core.layers import with_last_unpadded
+from rl.compat.core.model_config import as_options, options_of_old_model
+from rl.compat.core.specs import PolicySpec, RLModuleSpec, spec_from
+from rl.compat.env.envs import BY_AGENT
+from rl.compat.old_stack.modules import ModelV2Module
+from rl.compat.old_stack.spaces import converted, is_from_gym
 from rl.compat.refusals import missing_attribute
-from rl.compat.spellings import NO_EFFECT, REFUSED, RENAMED, SUPERSEDED, SYNONYMS, NotProvided
+from rl.compat.spellings import (
+    FOLDED,
+    FOLDS,
+    NO_EFFECT,
+    OLD_STACK_FLAG,
+    REFUSED,
+    RENAMED,
+    SUPERSEDED,
+    SYNONYMS,
+    NotProvided,
+)
 from rl.config.setting import Setting
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.errors import suggest
 from rl.runtime import Resources
 
+_OLD_DICTS = ["exploration_config", "optimization_config", "policy_model_config", "q_model_config"]
 # RLlib's setters add to these dicts, where ours replace them.
 _MERGED = [
     "env_config",
@@ -26,6 +41,7 @@ _MERGED = [
     "evaluation_config",
     "replay_buffer_config",
     "model",
+    *_OLD_DICTS,
 ]
 _COMMON_DEFAULTS = {
     "framework_str": "torch",
@@ -43,7 +59,8 @@ _COMMON_DEFAULTS = {
     "model": {},
     "num_gpus": 0,
     "_torch_lr_scheduler_classes": None,
-    "enable_rl_module_and_learner": True,
+    FOLDS: True,
+    OLD_STACK_FLAG: True,
     "enable_env_runner_and_connector_v2": True,
 }
 
@@ -85,7 +102,10 @@ class AlgorithmConfig(core.AlgorithmConfig):
         return self.train_batch_size // max(1, self.num_learners) if given is None else given
 
     def _all_model_options(self) -> dict[str, Any]:
-        return {**self.module_options(), **_from_old_model(self.model), **vars(self)["model_config"]}
+        old = options_of_old_model(self.model)
+        if self[FOLDS] and isinstance(old.get("conv_filters"), list | tuple) and old["conv_filters"]:
+            old["conv_filters"] = with_last_unpadded(old["conv_filters"])
+        return {**self.module_options(), **old, **vars(self)["model_config"]}
 
     train_batch_size_per_learner: Any = property(_rows_per_learner)
     model_config: Any = property(_all_model_options)
@@ -93,6 +113,11 @@ class AlgorithmConfig(core.AlgorithmConfig):
     @property
     def is_multi_agent(self) -> bool:
         return list(self.policies or [DEFAULT_MODULE_ID]) != [DEFAULT_MODULE_ID]
+
+    @property
+    def is_old_stack(self) -> bool:
+        """Whether the script was written for the old API stack, as far as its settings tell."""
+        return not self[OLD_STACK_FLAG] or "custom_model" in self.model
 
     @property
     def is_atari(self) -> bool:
@@ -107,6 +132,10 @@ class AlgorithmConfig(core.AlgorithmConfig):
     def core_settings(self) -> dict[str, Any]:
         """This algorithm's settings that ours must be given in another form."""
         return {}
+
+    def old_model_spec(self, model: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The class and options of the module that runs this `model`'s `custom_model`."""
+        return ModelV2Module, {"model": model}
 
     def adapted(self, spec: RLModuleSpec) -> RLModuleSpec:
         """The spec of a module that this algorithm's learner can train."""
@@ -131,6 +160,7 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
     def rollouts(self, **settings: Any) -> Self:
         spellings.translated("rollouts()", "env_runners()")
+        vars(self)[OLD_STACK_FLAG] = False
         return self.env_runners(**settings)
 
     def framework(self, framework: str = "torch", **settings: Any) -> Self:
@@ -140,7 +170,10 @@ class AlgorithmConfig(core.AlgorithmConfig):
         return self._set("framework", settings)
 
     def api_stack(self, *flags: bool, **named_flags: bool) -> Self:
-        spellings.no_effect("api_stack()", "modules, learners and results are always those of RLlib's current API")
+        is_new = [named_flags.get(OLD_STACK_FLAG, self[OLD_STACK_FLAG]), *flags[:1]][-1]
+        vars(self)[OLD_STACK_FLAG] = is_new
+        if not is_new:
+            spellings.say_once("RLlib's old API stack runs on adapters here, which docs/from-rllib.md describes.")
         return self
 
     def callbacks(self, callbacks_class: Any = None, **settings: Any) -> Self:
@@ -181,7 +214,12 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
     def update_from_dict(self, settings: Any) -> Self:
         """As in RLlib, an unknown key becomes an attribute, for the user's own code to read."""
-        for name, value in (settings.to_dict() if hasattr(settings, "to_dict") else settings).items():
+        settings = settings.to_dict() if hasattr(settings, "to_dict") else settings
+        if "callback_functions" in settings and OLD_STACK_FLAG in settings and FOLDS not in settings:
+            # The first release saved this. Its weights fit the layers that it built, so what it ignored stays ignored.
+            settings = {name: value for name, value in settings.items() if not spellings.refusal_of(name, value)}
+            settings[FOLDS] = False
+        for name, value in settings.items():
             if name == "multiagent":
                 spellings.translated("The key 'multiagent'", "the settings in it")
                 self.multi_agent(**value)
@@ -211,7 +249,8 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
     def __getitem__(self, name: str) -> Any:
         name = _current(name)
-        return vars(self)[name] if name == "algo_class" or name not in vars(self) else getattr(self, name)
+        is_stored = name == "algo_class" or (name not in vars(self) and name not in _OLD_DICTS)
+        return vars(self)[name] if is_stored else getattr(self, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update_from_dict({name: value})
@@ -219,6 +258,8 @@ class AlgorithmConfig(core.AlgorithmConfig):
     def __getattr__(self, name: str) -> Any:
         if (current := _current(name)) != name:
             return getattr(self, current)
+        if name in _OLD_DICTS:  # Scripts change these in place.
+            return vars(self).setdefault(name, {})
         if name in REFUSED:
             return REFUSED[name][0]
         raise missing_attribute(type(self).__name__, name)
@@ -228,11 +269,15 @@ class AlgorithmConfig(core.AlgorithmConfig):
             super().__setattr__(name, value)
         if name in RENAMED:
             spellings.translated(name, RENAMED[name])
+        if name in ("num_workers", "num_rollout_workers"):
+            vars(self)[OLD_STACK_FLAG] = False
         name = _current(name)
         spellings.require_supported(name, value)
         is_new = name not in vars(self) or not _same(value, vars(self)[name])
         if is_new and name in SUPERSEDED:
             spellings.translated(name, SUPERSEDED[name])
+        elif is_new and name in FOLDED:
+            spellings.translated(name, FOLDED[name])
         elif is_new and name in NO_EFFECT and name not in self.declared_settings():
             spellings.no_effect(name, NO_EFFECT[name])
         elif is_new and name in self.not_applicable:
@@ -245,7 +290,7 @@ class AlgorithmConfig(core.AlgorithmConfig):
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def _knows(self, name: str) -> bool:
-        return name in self or _current(name) in NO_EFFECT or _current(name) in REFUSED
+        return name in self or any(_current(name) in table for table in (NO_EFFECT, REFUSED, FOLDED))
 
     def _set(self, section: str, settings: Mapping[str, Any]) -> Self:
         for name in settings:
@@ -258,8 +303,8 @@ class AlgorithmConfig(core.AlgorithmConfig):
         return self
 
     def _give(self, name: str, value: Any) -> None:
-        if name in _MERGED and not spellings.is_search_space(value):
-            value = _merged(vars(self).get(name), value)
+        if _current(name) in _MERGED and not spellings.is_search_space(value):
+            value = _merged(vars(self).get(_current(name)), value)
         if value is not NotProvided:
             setattr(self, name, value)
 
@@ -291,11 +336,13 @@ def _stored(name: str, value: Any) -> Any:
     if name == "min_sample_timesteps_per_iteration":
         return value or 0
     if name == "model":
-        _from_old_model(value)
+        options_of_old_model(value)
     if name == "rl_module_spec":
         return spec_from(value)
     if name == "policies" and isinstance(value, Mapping):
-        return {key: spec_from(spec) for key, spec in value.items()}
+        return {key: _policy_spec(spec_from(spec)) for key, spec in value.items()}
+    if name in ("observation_space", "action_space"):
+        return _policys_space(value)
     if isinstance(value, KeysView):
         return list(value)
     if name == "gym_env_vectorize_mode" and isinstance(value := getattr(value, "value", value), str):
@@ -303,13 +350,13 @@ def _stored(name: str, value: Any) -> Any:
     return value
 
 
-def _from_old_model(model: Any) -> dict[str, Any]:
-    """The options in `training(model=...)`, under their present names."""
-    options = {}
-    for old, value in ({} if spellings.is_search_space(model) else model).items():
-        spellings.require_supported(old, value)
-        if (name := old.replace("post_fcnet", "head_fcnet")) in DefaultModelConfig.__dataclass_fields__:
-            options[name] = value
-        elif old not in REFUSED:
-            spellings.no_effect(f"model[{old!r}]", "DefaultModelConfig has no such option")
-    return options
+def _policy_spec(spec: Any) -> Any:
+    if not isinstance(spec, PolicySpec | tuple | list):
+        return spec
+    policy_class, observation_space, action_space, config = PolicySpec(*spec)
+    fields = policy_class, _policys_space(observation_space), _policys_space(action_space), config
+    return PolicySpec(*fields) if isinstance(spec, PolicySpec) else fields  # A checkpoint holds a tuple without code.
+
+
+def _policys_space(space: Any) -> Any:
+    return None if getattr(space, BY_AGENT, False) else converted(space) if is_from_gym(space) else space

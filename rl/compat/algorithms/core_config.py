@@ -8,11 +8,16 @@ from typing import Any
 from rl import algorithms as core
 from rl.compat.algorithms.runner import EnvRunner
 from rl.compat.core.specs import MultiRLModuleSpec, PolicySpec, RLModuleSpec
+from rl.compat.core.whole_module import member_specs
 from rl.compat.env.callbacks import dispatcher
 from rl.compat.env.episodes import with_rllib_episode
 from rl.compat.env.pipelines import ModuleConnectors
-from rl.compat.refusals import refuse_stand_in
-from rl.compat.spellings import REFUSED, no_effect, require_supported, translated
+from rl.compat.old_stack.envs import register_by_old_name
+from rl.compat.old_stack.models import model_class_of
+from rl.compat.old_stack.policy import module_class_of
+from rl.compat.old_stack.settings import filters_of, folded
+from rl.compat.refusals import SHARING, refuse, refuse_stand_in
+from rl.compat.spellings import FOLDS, REFUSED, no_effect, translated
 from rl.core import rl_module
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.training.validation import EVALUATION_SETTINGS
@@ -23,13 +28,14 @@ LEAST_CPUS = 0.01
 
 
 def core_config(given: Any) -> Any:
-    given = given.copy()
+    given = folded(given)
+    register_by_old_name(given.env)
     values = {name: neutral for name, (neutral, _) in REFUSED.items()}  # A user's learner may read them.
     values |= {name: given[name] for name in vars(given)}
     values |= _modules(given) | _training(given) | _workers(given) | _callbacks(given)
     values["evaluation_config"] = _evaluation(given)
     values["policy_mapping_fn"] = with_rllib_episode(given.policy_mapping_fn)
-    values["env_to_module_connector"] = ModuleConnectors(given.env_to_module_connector)
+    values["env_to_module_connector"] = ModuleConnectors(given.env_to_module_connector, filters_of(given))
     values |= {name: given._all_settings()[name].default for name in given.not_applicable}
     values["runner_class"] = partial(EnvRunner, given.copy(copy_frozen=True))
     values["driver_only"] = (*given.driver_only, "runner_class", "env_to_module_connector")
@@ -44,17 +50,28 @@ def module_spec(given: Any, spec: Any) -> Any:
     spec = RLModuleSpec(**vars(spec))
     spec.check()
     default = given.get_default_rl_module_spec()
-    if spec.module_class is None:
+    if spec.module_class is None and (model := given.model.get("custom_model")):
+        own = {"vf_share_layers": given.model_config.get("vf_share_layers", True), **given.model}
+        module_class, options = given.old_model_spec(own | {"custom_model": model_class_of(model)})
+        spec = replace(spec, module_class=module_class, model_config=options | spec.options())
+    elif spec.module_class is None:
         spec = replace(spec, module_class=default.module_class, model_config=default.options() | spec.options())
-    return given.adapted(spec)
+    return given.adapted(spec.convolving_parts(given.model_config | spec.options()) if given[FOLDS] else spec)
+
+
+def with_overrides(given: Any, *overrides: Any) -> Any:
+    """A folded copy of the config, changed by each of `overrides` that is a dict or a config."""
+    config = folded(given)
+    for own in [own for own in overrides if isinstance(own, Mapping | core.AlgorithmConfig)]:
+        config = folded(config.update_from_dict(own))
+    return config
 
 
 def changes_of(given: Any, overrides: Any) -> Any:
     """What overrides, given as a dict or a config, change of our settings."""
     if not isinstance(overrides, Mapping | core.AlgorithmConfig):
         return overrides or {}
-    changed = given.copy().update_from_dict(overrides)
-    before, after = (_plain_settings(config) for config in (given, changed))
+    before, after = _plain_settings(folded(given)), _plain_settings(with_overrides(given, overrides))
     return {name: value for name, value in after.items() if name not in before or _differs(before[name], value)}
 
 
@@ -69,31 +86,38 @@ def _differs(a: Any, b: Any) -> bool:
 
 def _modules(given: Any) -> dict[str, Any]:
     each: dict[str, Any] = {}
-    common = given.rl_module_spec or RLModuleSpec()
+    common, whole = given.rl_module_spec or RLModuleSpec(), None
     if isinstance(common, rl_module.MultiRLModuleSpec):
-        require_supported("multi_rl_module_class", getattr(common, "multi_rl_module_class", None))
+        whole = common if getattr(common, "multi_rl_module_class", None) else None
         inner = common.rl_module_specs
         each, common = (dict(inner), RLModuleSpec()) if isinstance(inner, Mapping) else ({}, inner)
     policies = given.policies if given.is_multi_agent or not each else ()
     overrides = dict(given.algorithm_config_overrides_per_module)
     if given.use_league:
+        if whole:
+            refuse("self_play() with a MultiRLModule subclass", SHARING)
         return {"policies": None, "rl_module_spec": MultiRLModuleSpec({"main": module_spec(given, common), **each})}
 
     specs = {}
     for module_id in [*(policies or each or [DEFAULT_MODULE_ID]), *each]:
         spec, old = each.get(module_id, common), isinstance(policies, Mapping) and policies.get(module_id)
+        changes = [given.algorithm_config_overrides_per_module.get(module_id)]
         if isinstance(old, rl_module.RLModuleSpec):
             spec = old
         elif old:
             translated("PolicySpec", "RLModuleSpec and algorithm_config_overrides_per_module")
             old = old if isinstance(old, PolicySpec) else PolicySpec(*old)
-            require_supported("policy_class", old.policy_class)
+            spec = replace(spec, module_class=module_class_of(old.policy_class) or spec.module_class)
+            changes.insert(0, old.config)
             spaces = {name: getattr(old, name) for name in ("observation_space", "action_space")}
             spec = replace(spec, **{name: space for name, space in spaces.items() if space is not None})
             overrides[module_id] = changes_of(given, old.config) | overrides.get(module_id, {})
-        specs[module_id] = module_spec(given, spec)
+        specs[module_id] = module_spec(with_overrides(given, *changes) if any(changes) else given, spec)
         if given.env_to_module_connector and isinstance(spec, rl_module.RLModuleSpec):
             specs[module_id].observation_space = None  # RLlib's is the one after the connectors, and ours before.
+    if whole:
+        members = [key for key in specs if key in (given.policies or specs)] or list(specs)
+        specs = member_specs(whole, specs, members, given.model_config)
     return {
         "policies": list(specs),
         "rl_module_spec": MultiRLModuleSpec(specs),

@@ -64,10 +64,26 @@ class EnvRunnerGroup(_Group, env_runner_group.EnvRunnerGroup):
 
     def foreach_worker(self, func: Callable[[Any], Any], **how: Any) -> list[Any]:
         translated("foreach_worker", "foreach_env_runner")
-        return self.foreach_env_runner(func)
+        is_old = self.algorithm.config.is_old_stack
+        return self.foreach_env_runner(lambda runner: func(runner.as_worker if is_old else runner))
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[list[Any]]:
-        return self.foreach_env_runner(lambda runner: list(map(func, runner.env.envs)))
+        return self.foreach_env_runner(lambda runner: runner.foreach_env(func))
+
+    def foreach_policy(self, func: Callable[[Any, str], Any]) -> list[Any]:
+        """Once per policy, since what it changes reaches every runner."""
+        return [func(policy, key) for key, policy in self.algorithm.policy_map.items()]
+
+    def local_worker(self) -> Any:
+        """On the old stack it held the policies that were trained, so for those it asks the algorithm."""
+        own = {
+            name: getattr(self.algorithm, name) for name in ("get_policy", "policy_map", "get_weights", "set_weights")
+        }
+        return Overlay(SimpleNamespace(**own, foreach_policy=self.foreach_policy), self.local_env_runner.as_worker)
+
+    def __call__(self) -> "EnvRunnerGroup":
+        """In some versions `algorithm.workers` was a method."""
+        return self
 
     def num_remote_env_runners(self) -> int:
         return int(self._remote)
@@ -78,9 +94,14 @@ class EnvRunnerGroup(_Group, env_runner_group.EnvRunnerGroup):
         self, policies: Collection[str] | None = None, from_worker_or_learner_group: Any = None, **how: Any
     ) -> None:
         """Without a source, what has been changed in the modules of `algorithm.env_runner` is taken over."""
-        if from_worker_or_learner_group is None:
+        if from_worker_or_learner_group is None and self.algorithm.config.is_old_stack:
+            self.algorithm.take_policy_edits()
+        elif from_worker_or_learner_group is None:
             self.algorithm.take_local_weights(policies)
         self.algorithm.learner_group.broadcast_weights(self)
+
+
+WorkerSet = EnvRunnerGroup
 
 
 class LearnerGroup(_Group, learner.LearnerGroup):
@@ -104,7 +125,11 @@ class LearnerGroup(_Group, learner.LearnerGroup):
 
     def get_state(self, components: Any = None, **how: Any) -> dict[str, Any]:
         """With `components`, only the weights, nested as in RLlib."""
-        return super().get_state() if components is None else {"learner": {"rl_module": self.get_weights()}}
+        if components is None:
+            return super().get_state()
+        paths = [components] if isinstance(components, str) else components
+        named = [path.partition("rl_module/")[2] for path in paths]
+        return {"learner": {"rl_module": self.get_weights(named if all(named) else None)}}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         if "rl_module" in state["learner"]:

@@ -1,10 +1,13 @@
 """From an algorithm's name or class to ours, and to the class that Tune takes for it."""
 
+import dataclasses
+import os
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from rl import compat
-from rl.compat.names import ALGORITHM_NAMES
+from rl.compat.names import ALGORITHM_NAMES, CHECKPOINT_KEYWORDS
 from rl.compat.refusals import Refused, refuse_stand_in
 from rl.env.registry import registered_envs
 from rl.errors import suggest
@@ -34,6 +37,32 @@ def as_trainable(trainable: Any) -> Any:
     return adapter
 
 
+def tune_arguments(**given: Any) -> dict[str, Any]:
+    """Keywords for Tune's `run`, `Experiment` or `RunConfig`, with our algorithms and without those that Ray removed."""
+    for name in given.keys() & {"run", "run_or_experiment", "trainable"}:
+        given[name] = as_trainable(given[name])
+    if folder := given.pop("local_dir", None) or given.get("storage_path"):
+        is_local = "://" not in str(folder) and not given.get("storage_filesystem")
+        given["storage_path"] = os.path.abspath(os.path.expanduser(folder)) if is_local else folder
+    old = {new: given.pop(name) for name, new in CHECKPOINT_KEYWORDS.items() if name in given}
+    if old := {name: value for name, value in old.items() if value}:
+        from ray import tune
+
+        if (score := old.get("checkpoint_score_attribute", "")).startswith("min-"):
+            old |= {"checkpoint_score_attribute": score.removeprefix("min-"), "checkpoint_score_order": "min"}
+        config = given.get("checkpoint_config") or tune.CheckpointConfig()
+        config = tune.CheckpointConfig(**config) if isinstance(config, Mapping) else config
+        given["checkpoint_config"] = dataclasses.replace(config, **old)
+    return given
+
+
+def as_experiments(experiments: Any) -> Any:
+    """What `tune.run_experiments` takes, with `tune_arguments` applied to each experiment that is a dict."""
+    if not isinstance(experiments, Mapping):
+        return experiments
+    return {name: tune_arguments(**experiment) for name, experiment in experiments.items()}
+
+
 def get_trainable_cls(trainable_name: str) -> Any:
     """Our trainable for an algorithm's name, or else what Tune has registered under it."""
     if trainable_name in ALGORITHM_NAMES:
@@ -45,9 +74,13 @@ def get_trainable_cls(trainable_name: str) -> Any:
     return registry.get_trainable_cls(trainable_name)
 
 
+get_agent_class = get_trainer_class = get_algorithm_class
+
+
 @cache
 def _adapter(algorithm: type) -> type:
     from rl.compat.algorithms.trial import Trial
+    from rl.compat.old_stack.models import REGISTERED
 
     attributes = {"_folders": imports.FolderCarrier(), "algorithm_class": algorithm, "__module__": Trial.__module__}
-    return type(algorithm.__name__, (Trial,), attributes)
+    return type(algorithm.__name__, (Trial,), attributes | {"_models": REGISTERED})

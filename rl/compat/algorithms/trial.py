@@ -3,11 +3,15 @@
 from typing import Any, ClassVar
 
 from rl.compat.metrics import Result
+from rl.compat.old_stack import models
 from rl.tune import AlgorithmTrainable
 
 
 class Trial(AlgorithmTrainable):
     algorithm_class: ClassVar[Any]
+    _models: ClassVar[
+        dict[str, Any]
+    ] = {}  # The script's `ModelCatalog`, since a trial's process has registered nothing.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         by_tune = not (args or kwargs) or "storage" in kwargs  # Ray makes an actor's instance without arguments.
@@ -23,9 +27,13 @@ class Trial(AlgorithmTrainable):
 
     @classmethod
     def configured(cls, parameters: Any) -> Any:
+        models.REGISTERED.update(cls._models)
         config = cls.get_default_config().update_from_dict(parameters)
         config.algo_class = cls.algorithm_class
         return config
 
     def step(self) -> dict[str, Any]:
-        return Result(super().step()).with_old_keys()
+        return Result(super().step(), self.algorithm.metrics.last_result.old).with_old_keys()
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self.algorithm.save_to_path(checkpoint_dir)

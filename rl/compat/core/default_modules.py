@@ -16,6 +16,7 @@ from rl.core.rl_module.distributions import ILLEGAL
 from rl.core.rl_module.dqn_module import DQNModule
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.sac_module import SACModule
+from rl.env.spaces import leaf_spaces
 from rl.errors import suggest
 
 Q_VALUES = "qf_preds"
@@ -35,6 +36,8 @@ _PASSED_ON = [
     "twin_q",
     "initial_alpha",
 ]
+# With this option, `conv_filters` also apply to the images in a Dict or Tuple. The first release's modules lack it.
+CONVOLVES_PARTS = "convolves_parts"
 
 
 class _WithRLlibLayers(TorchRLModule):
@@ -51,12 +54,15 @@ class _WithRLlibLayers(TorchRLModule):
 
     def _options(self) -> dict[str, Any]:
         defaults = vars(DefaultModelConfig())
+        known = (*defaults, *_PASSED_ON, *self.set_by_config, CONVOLVES_PARTS)
+        if self.model_config.get("conv_filters") and not _images(self.observation_space, self.model_config):
+            no_effect("conv_filters", "the observations have no Box of three axes")
         for name, value in self.model_config.items():
             if name in ("lstm_use_prev_action", "lstm_use_prev_reward") and value:
                 no_effect(name, "RLlib's current API ignores it too. Use the connector PrevActionsPrevRewards")
             elif name in self.ignored and value:
                 no_effect(name, "RLlib's module for this algorithm ignores it too")
-            elif type(self).__module__ == __name__ and name not in (*defaults, *_PASSED_ON, *self.set_by_config):
+            elif type(self).__module__ == __name__ and name not in known:
                 no_effect(f"model_config[{name!r}]", f"there is no such option.{suggest(name, defaults)}".rstrip(".?"))
         return defaults | self.model_config | {name: defaults[name] for name in self.ignored}
 
@@ -70,20 +76,35 @@ class _WithRLlibLayers(TorchRLModule):
             self.model_config, self.observation_space = given
 
     def _set_up_trunks(self, setup: Callable[[], None], options: Options, *prefixes: str) -> None:
-        space = self.observation_space
+        space, has_parts = self.observation_space, options.get(CONVOLVES_PARTS)
         if filters_for(space, options):
-            features = spaces.Box(-np.inf, np.inf, (Convolutions(space, options).size,))  # type: ignore[arg-type]
-            self._set_up_ours(setup, options, features, fcnet_hiddens=[])
+            self._set_up_ours(setup, options, _after_convolutions(space, options), fcnet_hiddens=[])
         else:
-            self._set_up_ours(setup, options)
+            self._set_up_ours(setup, options, _after_convolutions(space, options) if has_parts else None)
         for prefix in prefixes:
             if (encoder := getattr(self, f"{prefix}encoder")) is not None:
                 if filters_for(space, options):
                     setattr(self, f"{prefix}encoder", Convolutions(space, options))  # type: ignore[arg-type]
                 else:
+                    for path, image in _images(space, options) if has_parts else ():
+                        if path in encoder.paths:  # A centralised critic's encoder has other parts.
+                            encoder.parts[encoder.paths.index(path)] = Convolutions(image, options)
                     encoder.mlp = dense(sum(part.size for part in encoder.parts), options, "fcnet")
             if (lstm := getattr(self, f"{prefix}lstm")) is not None:
                 initialized(lstm, options, "lstm")
+
+
+def _images(space: Any, options: Options) -> list[tuple[Any, Any]]:
+    return [(path, leaf) for path, leaf in leaf_spaces(space) if filters_for(leaf, options)]
+
+
+def _after_convolutions(space: Any, options: Options) -> Any:
+    """The space with each image as its features."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _after_convolutions(part, options)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(_after_convolutions(part, options) for part in space)
+    return spaces.Box(-np.inf, np.inf, (Convolutions(space, options).size,)) if filters_for(space, options) else space
 
 
 def _head_like(head: Any, options: Options) -> nn.Sequential:
@@ -157,26 +178,36 @@ class DefaultSACTorchRLModule(_WithRLlibLayers, SACModule):
     """`pi`, `qf` and `qf_twin`, which share no layer. With an LSTM, it is our own SAC module."""
 
     ignored = (*_HEAD_INITIALIZERS, "free_log_std")
+    set_by_config = ("policy_model_config", "q_model_config")
 
     def setup(self) -> None:
         options, space = self._options(), self.observation_space
+        of_policy, of_critic = (options | options.get(name, {}) for name in self.set_by_config)
+        is_image, convolving = filters_for(space, options), {}
+        if options.get(CONVOLVES_PARTS) and _images(space, options):
+            filters = [[*layer[:3], *{"valid"} & {*layer[3:]}] for layer in options["conv_filters"]]
+            convolving = {"conv_filters": filters, "conv_activation": options["conv_activation"]}
         if options["use_lstm"]:
-            return self._set_up_ours(super().setup, options)
-        self._set_up_ours(super().setup, options, **{"conv_filters": []} if filters_for(space, options) else {})
-        plain, count = options | {"head_fcnet_use_layernorm": False}, self.action_head.size
+            return self._set_up_ours(super().setup, options, **convolving)
+        self._set_up_ours(super().setup, options, **{"conv_filters": []} if is_image else convolving)
+        count = self.action_head.size
 
-        def body() -> tuple[nn.Module, int]:
-            if filters_for(space, options):
-                convolutions = Convolutions(space, options, takes_flat_rows=True)  # type: ignore[arg-type]
+        def body(own: Options, more_inputs: int = 0) -> tuple[nn.Module, int]:
+            if is_image:
+                convolutions = Convolutions(space, own, takes_flat_rows=True)  # type: ignore[arg-type]
                 return convolutions, convolutions.size
-            return dense(self.encoder.size, options, "fcnet"), options["fcnet_hiddens"][-1]
+            inputs = self.encoder.size + more_inputs
+            return dense(inputs, own, "fcnet"), [inputs, *own["fcnet_hiddens"]][-1]
 
         def critic() -> nn.Sequential:
-            layers, size = body()
-            if self.is_discrete:
-                return nn.Sequential(layers, dense(size, plain, "head_fcnet", count))
-            return nn.Sequential(FusedCritic(layers, size, count // 2, options), dense(size, plain, "head_fcnet", 1))
+            is_joined = "q_model_config" in options and not (is_image or self.is_discrete)  # As on the old stack.
+            layers, size = body(of_critic, count // 2 if is_joined else 0)
+            if not (self.is_discrete or is_joined):
+                layers = FusedCritic(layers, size, count // 2, of_critic)
+            return nn.Sequential(layers, dense(size, of_critic | plain, "head_fcnet", count if self.is_discrete else 1))
 
-        layers, size = body()
-        self.pi = nn.Sequential(layers, dense(size, plain if self.is_discrete else options, "head_fcnet", count))
+        plain = {"head_fcnet_use_layernorm": False}
+        layers, size = body(of_policy)
+        head = dense(size, of_policy | plain if self.is_discrete else of_policy, "head_fcnet", count)
+        self.pi = nn.Sequential(layers, head)
         self.qf, self.qf_twin = critic(), self.qf_twin and critic()

@@ -15,6 +15,7 @@ from rl.env.spaces import is_pixels
 from rl.errors import suggest
 
 Options = Mapping[str, Any]
+UNPADDED = "valid where it fits"
 # By the side of a square image.
 DEFAULT_FILTERS = {
     96: [[16, 8, 4], [32, 4, 2], [256, 11, 2]],
@@ -89,6 +90,12 @@ def _activation(options: Options, group: str) -> nn.Module:
     return (get_activation_fn(options[f"{group}_activation"]) or nn.Identity)()
 
 
+def with_last_unpadded(filters: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """The old stack pads every convolution but the last, which is meant to leave one pixel."""
+    *first, last = map(list, filters)
+    return [*first, [*last, UNPADDED][:4]]
+
+
 def filters_for(space: Any, options: Options) -> Sequence[Sequence[Any]] | None:
     """RLlib convolves a Box of three axes, the channels last, and puts no `fcnet` after that."""
     if not (isinstance(space, spaces.Box) and len(space.shape) == 3):
@@ -105,7 +112,7 @@ class Convolutions(nn.Module):
         self._scale = 1 / 255 if is_pixels(space) else 1.0
         sides, channels, self.layers = space.shape[:2], space.shape[2], nn.Sequential()
         for out, kernel, stride, *padding in filters_for(space, options) or ():
-            if padding == ["valid"]:
+            if padding == ["valid"] or (padding == [UNPADDED] and min(valid_padding(sides, kernel, stride)) > 0):
                 sides = valid_padding(sides, kernel, stride)
             else:
                 margins, sides = same_padding(sides, kernel, stride)

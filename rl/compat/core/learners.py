@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rl.algorithms import appo, bc, dqn, impala, marwil, ppo, sac
 from rl.compat.core.modules import Columns, MultiRLModule
-from rl.compat.env.pipelines import LearnerPipeline
+from rl.compat.env.pipelines import LearnerPipeline, load_states, states_of
 from rl.compat.metrics import MetricsLogger
 from rl.compat.names import CONSTANTS
 from rl.compat.refusals import missing_attribute
@@ -37,6 +37,7 @@ class Learner(core.Learner):
         super().__init__(*args, **kwargs)
         self.module, self.metrics, self._device = MultiRLModule(), MetricsLogger(), self.device
         self._pipelines: dict[str, LearnerPipeline] = {}
+        self._old_models: dict[str, Any] = {}  # The TorchModelV2 of each module that has one.
         self._stepping: Sequence[str] = ()
         self._waits_for_all_modules = self._overrides("configure_optimizers")
         self._has_own_losses = self._overrides("compute_losses", "compute_gradients")
@@ -62,6 +63,8 @@ class Learner(core.Learner):
         super().add_module(module_id, blueprint, config)
         vars(self).pop("configure_optimizers_for_module", None)
         self._pipelines[module_id] = LearnerPipeline(vars(config).get("learner_connector"), self.module[module_id])
+        module = self.module[module_id]
+        self._old_models[module_id] = getattr(getattr(module, "q_function", module), "model_v2", None)
 
     def configure_optimizers(self) -> None:
         for module_id, module in self.module.items():
@@ -104,11 +107,14 @@ class Learner(core.Learner):
     def accumulate_gradients(self, module_id: str, minibatch: Columnar) -> None:
         if self._is_users and self.module[module_id].is_sequence():
             minibatch[Columns.SEQ_LENS] = minibatch[Columns.LOSS_MASK].sum(1)
-        if not self._has_own_losses:
+        model = self._old_models.get(module_id)
+        if not self._has_own_losses and model is None:
             return super().accumulate_gradients(module_id, minibatch)
         with self.precision():
             fwd_out = {module_id: in_float32(self.module[module_id].forward_train(minibatch))}
             losses = self.compute_losses(fwd_out=fwd_out, batch={module_id: minibatch})
+            if model is not None:
+                losses[module_id] = self._with_custom_loss(module_id, model, losses[module_id], minibatch)
         _install(self.compute_gradients(losses))
         if self.is_last_minibatch:
             self.metrics.log_value((module_id, "total_loss"), losses[module_id], window=1)
@@ -158,8 +164,23 @@ class Learner(core.Learner):
             _install({parameter: gradients_dict.get(parameter) for parameter in managed.parameters})
             managed.optimizer.step()
 
+    def get_state(self) -> dict[str, Any]:
+        states = {key: states_of(pipeline.pieces) for key, pipeline in self._pipelines.items() if key in self.module}
+        return super().get_state() | {"learner_connectors": {key: own for key, own in states.items() if own}}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        super().set_state(state)
+        for key, own in state.get("learner_connectors", {}).items():
+            load_states(self._pipelines[key].pieces, own)
+
     def __getattr__(self, name: str) -> Any:
         raise missing_attribute(type(self).__name__, name)
+
+    def _with_custom_loss(self, module_id: str, model: Any, loss: Tensor, minibatch: Columnar) -> Tensor:
+        losses = model.custom_loss([loss], minibatch)
+        if self.is_last_minibatch:
+            self.metrics.log_dict(model.metrics(), key=(module_id, "model"), window=1)
+        return sum(losses) if isinstance(losses, list | tuple) else losses
 
     def _overrides(self, *hooks: str) -> bool:
         return any(getattr(type(self), hook) is not getattr(Learner, hook) for hook in hooks)

@@ -16,7 +16,7 @@ from rl.checkpoint.names import full_name
 from rl.compat.core.distributions import WithRLlibMethods
 from rl.compat.core.model_config import as_options
 from rl.compat.paths import locate
-from rl.compat.refusals import ATTRIBUTES, POLICY, SHARING, missing_attribute, refuse
+from rl.compat.refusals import ATTRIBUTES, POLICY, missing_attribute, refuse
 from rl.core import rl_module as core
 from rl.data import columns
 from rl.policy import Policy, load_policy, module_weights
@@ -111,12 +111,28 @@ class TorchRLModule(RLModule):
 
 
 class MultiRLModule(dict[str, Any]):
-    """Modules by id."""
+    """Modules by id. A subclass may add layers in `setup`, and join the modules in `_forward` or its kin."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if type(self) is not MultiRLModule:
-            refuse(f"{type(self).__name__}, a MultiRLModule,", SHARING)
+    framework = "torch"
+
+    def __init__(self, *args: Any, rl_module_specs: Any = None, model_config: Any = None, **others: Any) -> None:
         super().__init__(*args)
+        self.rl_module_specs, self.model_config = rl_module_specs or {}, model_config or {}
+        self.setup()
+
+    @property
+    def _rl_modules(self) -> dict[str, Any]:
+        return self
+
+    def setup(self) -> None:
+        self.update({key: spec.build() for key, spec in self.rl_module_specs.items()})
+
+    def add_module(self, module_id: str, module: Any, **how: Any) -> None:
+        self[module_id] = module
+
+    def parameters(self) -> list[Tensor]:
+        owners = [value for value in (*self.values(), *vars(self).values()) if isinstance(value, nn.Module)]
+        return list(dict.fromkeys(parameter for owner in owners for parameter in owner.parameters()))
 
     @classmethod
     def from_checkpoint(cls, path: Any) -> "MultiRLModule":
@@ -127,11 +143,31 @@ class MultiRLModule(dict[str, Any]):
         found = {key: func(key, module) for key, module in self.items()}
         return found if return_dict else list(found.values())
 
-    def forward_inference(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: self[key].forward_inference(own) for key, own in batch.items()}
+    def forward_inference(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._forward_inference(batch, **kwargs)
 
-    def forward_exploration(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: self[key].forward_exploration(own) for key, own in batch.items()}
+    def forward_exploration(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._forward_exploration(batch, **kwargs)
+
+    def forward_train(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._forward_train(batch, **kwargs)
+
+    def _forward(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return {key: self[key]._forward(own, **kwargs) for key, own in batch.items()}
+
+    def _forward_inference(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._each("forward_inference", batch, kwargs)
+
+    def _forward_exploration(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._each("forward_exploration", batch, kwargs)
+
+    def _forward_train(self, batch: Mapping[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._each("forward_train", batch, kwargs)
+
+    def _each(self, method: str, batch: Mapping[str, Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if type(self)._forward is not MultiRLModule._forward:
+            return self._forward(batch, **kwargs)
+        return {key: getattr(self[key], method)(own, **kwargs) for key, own in batch.items()}
 
     def get_state(self, *components: Any, **how: Any) -> dict[str, Any]:
         return {key: module.get_state() for key, module in self.items()}

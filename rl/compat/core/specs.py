@@ -1,11 +1,11 @@
 """RLlib's descriptions of modules."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from rl.compat.core.default_modules import DefaultPPOTorchRLModule
+from rl.compat.core.default_modules import CONVOLVES_PARTS, DefaultPPOTorchRLModule
 from rl.compat.core.model_config import as_options
 from rl.compat.core.modules import MultiRLModule
 from rl.compat.refusals import MODULE, refuse, refuse_stand_in
@@ -35,15 +35,26 @@ class RLModuleSpec(core.RLModuleSpec):
     def options(self) -> dict[str, Any]:
         return dict(as_options(self.model_config) or {})
 
+    def convolving_parts(self, options: Mapping[str, Any]) -> Self:
+        """This spec, for a module that will have `options`."""
+        is_default = any(base.__module__ == DefaultPPOTorchRLModule.__module__ for base in _bases(self.module_class))
+        has_filters = is_default and options.get("conv_filters")
+        return replace(self, model_config={CONVOLVES_PARTS: True, **self.options()}) if has_filters else self
+
     def build(self) -> core.RLModule:
         self.check()
-        module = core.RLModuleSpec.build(replace(self, module_class=self.module_class or DefaultPPOTorchRLModule))
+        spec = self if self.module_class else replace(self, module_class=DefaultPPOTorchRLModule)
+        module = core.RLModuleSpec.build(spec.convolving_parts(self.options()))
         if self.load_state_path:
             module.restore_from_path(self.load_state_path)  # type: ignore[operator]
         return module
 
     def as_multi_rl_module_spec(self) -> "MultiRLModuleSpec":
         return MultiRLModuleSpec({DEFAULT_MODULE_ID: self})
+
+
+def _bases(cls: Any) -> tuple[type, ...]:
+    return getattr(cls, "__mro__", ())
 
 
 class SingleAgentRLModuleSpec(RLModuleSpec):
@@ -59,6 +70,7 @@ class MultiRLModuleSpec(core.MultiRLModuleSpec):
     """`rl_module_specs` is a spec per module id, or one spec for all."""
 
     multi_rl_module_class: Any = None
+    model_config: Any = None
 
     def __post_init__(self) -> None:
         if self.multi_rl_module_class is MultiRLModule:
@@ -71,8 +83,8 @@ class MultiRLModuleSpec(core.MultiRLModuleSpec):
         return module_id in self.rl_module_specs
 
     def build(self) -> Any:
-        require_supported("multi_rl_module_class", self.multi_rl_module_class)
-        return MultiRLModule({module_id: spec.build() for module_id, spec in self.rl_module_specs.items()})
+        whole = self.multi_rl_module_class or MultiRLModule
+        return whole(rl_module_specs=self.rl_module_specs, model_config=self.model_config)
 
     def add_modules(self, module_specs: Mapping[str, RLModuleSpec]) -> None:
         self.rl_module_specs = {**self.rl_module_specs, **module_specs}
@@ -89,6 +101,10 @@ class PolicySpec:
     observation_space: Any = None
     action_space: Any = None
     config: Any = None
+
+    def __iter__(self) -> Iterator[Any]:
+        """It used to be a tuple."""
+        return iter(vars(self).values())
 
 
 def spec_from(value: Any) -> Any:

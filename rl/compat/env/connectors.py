@@ -10,7 +10,6 @@ from gymnasium import spaces
 from rl import connectors as core
 from rl.compat.env.episodes import SingleAgentEpisode
 from rl.compat.refusals import refuse
-from rl.compat.spellings import no_effect
 from rl.data import tree
 from rl.data.tree import Tree
 
@@ -30,12 +29,21 @@ class ConnectorV2:
     def recompute_output_observation_space(self, input_observation_space: Any, input_action_space: Any) -> Any:
         return input_observation_space
 
+    def get_state(self, *components: Any, **how: Any) -> dict[str, Any]:
+        """What to keep in checkpoints, as arrays and plain values."""
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take back what `get_state` or `merge_states` gave."""
+
+    def merge_states(self, states: list[dict[str, Any]]) -> dict[str, Any]:
+        """One state for all runners, from each one's. While it gives nothing, each keeps its own."""
+        return {}
+
     def connect(self, observation_space: gym.Space, action_space: gym.Space) -> gym.Space:
         """Take these spaces, and return that of the new observations."""
         self.input_observation_space, self.input_action_space = observation_space, action_space
         self.action_space = action_space
-        if hasattr(self, "get_state"):
-            no_effect(f"{type(self).__name__}.get_state", "a connector on episodes is neither synchronised nor saved")
         self.observation_space = self.recompute_output_observation_space(observation_space, action_space)
         return self.observation_space
 

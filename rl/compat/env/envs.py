@@ -1,5 +1,6 @@
 """RLlib's env classes, and its way of calling an env's creator."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,10 +8,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
+from rl.compat.refusals import OLD_PETTINGZOO, refuse
 from rl.env import copies, pettingzoo, registry
 from rl.env import multi_agent_env as core
 from rl.env.multi_agent_env import PerAgent
 from rl.errors import accepts
+
+# Marks an env's Dict of spaces by agent. Old scripts give it to a policy, since it used to be one agent's space.
+BY_AGENT = "is_by_agent"
 
 
 class EnvError(Exception):
@@ -42,20 +47,30 @@ def register_env(name: str, env_creator: Callable[..., Any]) -> None:
         tune.register_env(name, env_creator)
 
 
-def create(env: Any, context: EnvContext) -> Any:
+def create(env: Any, context: EnvContext, adapt: Callable[[Any], Any] = lambda env: env) -> Any:
     """RLlib hands a class or function the whole `env_config`, whatever its parameter is called."""
     env = registry.resolve(env)
     if not (callable(env) and accepts(env, 1)):
-        return registry.make_env(env, context)
+        return adapt(registry.make_env(env, context))
 
     def creator(config: Any) -> Any:
-        return env(config)
+        return adapt(env(config))
 
     creator.__name__ = registry.env_name(env)
     return registry.make_env(creator, context)
 
 
 _GymEnv: Any = gym.Env  # As in RLlib, though the types of its methods differ.
+
+
+class _Count:
+    """The length of an attribute. Unlike a property, an env may assign a number of its own, as old ones do."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, env: Any, owner: type) -> Any:
+        return self if env is None else len(getattr(env, self._name))
 
 
 class MultiAgentEnv(core.MultiAgentEnv, _GymEnv):
@@ -68,13 +83,7 @@ class MultiAgentEnv(core.MultiAgentEnv, _GymEnv):
         if not self.possible_agents:
             self.possible_agents = list(self.agents)
 
-    @property
-    def num_agents(self) -> int:
-        return len(self.agents)
-
-    @property
-    def max_num_agents(self) -> int:
-        return len(self.possible_agents)
+    num_agents, max_num_agents = _Count("agents"), _Count("possible_agents")
 
     def render(self) -> Any:
         return None
@@ -147,6 +156,8 @@ class _WithSpacesByAgent(MultiAgentEnv):
             spaces.Dict(self.observation_spaces),
             spaces.Dict(self.action_spaces),
         )
+        for space in self.observation_space, self.action_space:
+            setattr(space, BY_AGENT, True)
 
 
 def make_multi_agent(env_name_or_creator: Any) -> type[MultiAgentEnv]:
@@ -168,14 +179,24 @@ class PettingZooEnv(pettingzoo.PettingZooEnv, _WithSpacesByAgent):
     """An env of PettingZoo's turn-based API, with its spaces by agent."""
 
     def __init__(self, env: Any) -> None:
-        super().__init__(env)
+        super().__init__(_current(env))
         self._declare(self.possible_agents)
+
+    get_sub_environments = property(lambda self: self.env.unwrapped)
 
 
 class ParallelPettingZooEnv(pettingzoo.ParallelPettingZooEnv, _WithSpacesByAgent):
     """An env of PettingZoo's parallel API, with its spaces by agent."""
 
     def __init__(self, env: Any) -> None:
-        super().__init__(env)
+        super().__init__(_current(env))
         self._declare(self.possible_agents)
         self.par_env = env
+
+    get_sub_environments = property(lambda self: self.env.unwrapped)
+
+
+def _current(env: Any) -> Any:
+    if not inspect.signature(env.reset).parameters:
+        refuse("A PettingZoo env whose reset() takes no seed", OLD_PETTINGZOO)
+    return env

@@ -1,5 +1,6 @@
 """Episodes with RLlib's getters and setters."""
 
+import copy
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
@@ -12,12 +13,30 @@ from rl.data import tree
 from rl.env import episode as core
 from rl.errors import accepts
 
+OLD_AGENT_ID = "agent0"  # The old stack's name for the agent of a single-agent env.
+
 
 class EpisodeID(str):
     """A string, as in RLlib, but with the same `hash` in every process, so that a seeded run repeats."""
 
     def __hash__(self) -> int:
         return int(self, 16)
+
+
+def _kept(name: str) -> Any:
+    def replace(episode: Any, value: Any) -> None:
+        episode.custom_data[name] = value
+
+    return property(lambda episode: episode.custom_data.setdefault(name, {}), replace)
+
+
+def _latest(field: str, index: int, default: Any) -> Any:
+    def method(episode: Any, agent_id: Any = OLD_AGENT_ID) -> Any:
+        own = vars(episode)["agent_episodes"].get(agent_id) if "agent_episodes" in vars(episode) else episode
+        values = getattr(own, field, ())
+        return values[index] if len(values) >= -index else copy.copy(default)
+
+    return method
 
 
 class _Episode:
@@ -33,6 +52,28 @@ class _Episode:
     @property
     def episode_id(self) -> int:
         return hash(self.id_)
+
+    # The old stack's names. What callbacks keep lies in `custom_data`, and so is saved with the episode.
+    user_data, custom_metrics, hist_data, media = map(_kept, ("user_data", "custom_metrics", "hist_data", "media"))
+    length = total_env_steps = property(len)
+    total_reward = property(lambda self: self.get_return())
+    total_agent_steps = property(lambda self: self.agent_steps())
+    last_info_for, last_action_for = _latest("infos", -1, {}), _latest("actions", -1, None)
+    last_observation_for = last_raw_obs_for = _latest("observations", -1, None)
+    last_reward_for, prev_reward_for = _latest("rewards", -1, 0.0), _latest("rewards", -2, 0.0)
+    prev_action_for = _latest("actions", -2, None)
+
+    @property
+    def agent_rewards(self: Any) -> dict[tuple[Any, str], float]:
+        returns = getattr(self, "returns", None)
+        by_agent = {OLD_AGENT_ID: self.get_return()} if returns is None else returns
+        return {(agent, self.module_for(agent)): value for agent, value in by_agent.items()}
+
+    def policy_for(self: Any, agent_id: Any = OLD_AGENT_ID) -> str:
+        return self.module_for(agent_id)
+
+    def get_agents(self) -> list[Any]:
+        return list(vars(self).get("agent_episodes", [OLD_AGENT_ID]))
 
     def env_steps(self) -> int:
         return len(self)
@@ -151,6 +192,13 @@ class MultiAgentEpisode(_Episode, core.MultiAgentEpisode):
         return found
 
 
+class Episode(_Episode):
+    """The old name for what callbacks get, which annotations use."""
+
+
+EpisodeV2 = Episode
+
+
 def view(episode: Any, agent_id: Hashable = None) -> Any:
     """One of our episodes with RLlib's methods. The two share all their attributes."""
     if isinstance(episode, _Episode):
@@ -168,11 +216,17 @@ def with_rllib_episode(mapping_fn: Any) -> Any:
         return mapping_fn
     if not accepts(mapping_fn, 2) and accepts(mapping_fn, 3):  # It still asks for the worker.
         return partial(_call_mapping, mapping_fn, (None,))
+    if not accepts(mapping_fn, 2) and accepts(mapping_fn, 1):
+        return partial(_call_with_agent, mapping_fn)
     return partial(_call_mapping, mapping_fn, ()) if accepts(mapping_fn, 2) else mapping_fn
 
 
 def _call_mapping(mapping_fn: Callable[..., str], more: tuple[None, ...], agent_id: Any, episode: Any) -> str:
     return str(mapping_fn(agent_id, view(episode), *more))
+
+
+def _call_with_agent(mapping_fn: Callable[..., str], agent_id: Any, episode: Any) -> str:
+    return str(mapping_fn(agent_id))
 
 
 def _select(values: list[Any], indices: Any, filler: Any, looks_back: bool, encoded: Any = lambda value: value) -> Any:

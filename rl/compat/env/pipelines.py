@@ -12,10 +12,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rl.checkpoint.encoding import is_plain
 from rl.compat.env.connectors import ConnectorV2
 from rl.compat.env.envs import MultiAgentEnv
 from rl.compat.env.episodes import MultiAgentEpisode, SingleAgentEpisode
 from rl.compat.refusals import PREPARE, refuse
+from rl.compat.spellings import no_effect
 from rl.connectors import Connector, ConnectorStep
 from rl.data import tree
 from rl.data.batch import Batch
@@ -39,6 +41,22 @@ def pieces_of(setting: str, given: Any, *arguments: Any) -> list[Any]:
     raise TypeError(f"{setting} gave {given!r:.80}. It must give a ConnectorV2 from rl.compat, or a list of them.")
 
 
+def states_of(pieces: Sequence[ConnectorV2]) -> dict[int, Any]:
+    """The states of those connectors that have one, by position."""
+    states = {index: state for index, piece in enumerate(pieces) if (state := piece.get_state())}
+    for index in [index for index, state in states.items() if not is_plain(state)]:
+        no_effect(f"{type(pieces[index]).__name__}.get_state", "only arrays and plain values are saved and shared")
+        del states[index]
+    return copy.deepcopy(states)
+
+
+def load_states(pieces: Sequence[ConnectorV2], states: Mapping[int, Any]) -> None:
+    for index, state in states.items():
+        if index >= len(pieces):
+            raise ValueError("The checkpoint has the state of a connector that this config lacks. Add it back.")
+        pieces[index].set_state(copy.deepcopy(state))
+
+
 def _split(pieces: Sequence[Any]) -> tuple[list[Any], list[Connector]]:
     slow = [i for i, piece in enumerate(pieces) if isinstance(piece, ConnectorV2) or getattr(piece, "agent_ids", None)]
     cut = max(slow, default=-1) + 1
@@ -48,14 +66,14 @@ def _split(pieces: Sequence[Any]) -> tuple[list[Any], list[Connector]]:
 class ModuleConnectors:
     """Our `env_to_module_connector`. RLlib's factory wants an env, so a runner calls it and this is told the result."""
 
-    def __init__(self, factory: Any) -> None:
-        self.factory = factory
+    def __init__(self, factory: Any, last: Sequence[Connector] = ()) -> None:
+        self.factory, self._last = factory, last
         self.found: list[Connector] | None = None
 
     def __call__(self) -> list[Connector]:
         if self.found is None:
             self.found = _split(pieces_of("env_to_module_connector", self.factory, None, None, None))[1]
-        return self.found
+        return [*self.found, *self._last]
 
 
 class EnvPipeline:
@@ -225,15 +243,15 @@ class LearnerPipeline:
     def __init__(self, factory: Any, module: Any) -> None:
         own = module.observation_space, module.action_space
         # A built-in connector's work has been done on the runner, and is in the batch.
-        self._pieces = [p for p in pieces_of("learner_connector", factory, *own, None) if isinstance(p, ConnectorV2)]
-        for piece in self._pieces:
+        self.pieces = [p for p in pieces_of("learner_connector", factory, *own, None) if isinstance(p, ConnectorV2)]
+        for piece in self.pieces:
             piece.connect(*own)
 
     def __call__(self, module_id: str, modules: Any, batch: Batch) -> Batch:
-        if not self._pieces:
+        if not self.pieces:
             return batch
         episodes = [_as_episode(module_id, modules[module_id], batch, i) for i in range(len(batch.terminated))]
-        added = _run(self._pieces, modules, episodes, None)
+        added = _run(self.pieces, modules, episodes, None)
         columns = {
             Columns.OBS: [obs for episode in episodes for obs in episode.observations[:-1]],
             Columns.REWARDS: [np.float32(reward) for episode in episodes for reward in episode.rewards],

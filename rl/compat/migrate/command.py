@@ -9,15 +9,18 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import libcst as cst
 
+from rl.compat.migrate.documents import SUFFIXES, review_document
 from rl.compat.migrate.review import review
 from rl.compat.migrate.rewrite import rewrite
 from rl.compat.migrate.source import Project
 
 NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
+_KINDS = (".py", ".ipynb", *SUFFIXES)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
 def migrate(paths: Iterable[Path], write: bool) -> int:
     """The exit status is 1 if a file had to be left alone."""
     found = {file.resolve(): (file, _module_name(file, path)) for path in paths for file in _files(path)}
-    project = Project(frozenset(name for file, name in found.values() if file.suffix == ".py"))
+    scripts = {name: file for file, name in found.values() if file.suffix == ".py"}
+    project = Project(frozenset(scripts), any(map(_runs_experiments, scripts.values())))
     notes, changed, failed = [], 0, 0
     for file, name in found.values():
         try:
@@ -62,12 +66,14 @@ def migrate(paths: Iterable[Path], write: bool) -> int:
 
 def _migrate_file(file: Path, project: Project, write: bool) -> tuple[bool, list[tuple[int, str]]]:
     source = file.read_bytes()
+    if file.suffix.lower() in SUFFIXES:
+        return False, review_document(file.name, source, project.runs_experiments)
     if file.suffix == ".ipynb":
         advice = "Notebooks are not rewritten. Import these names from rl.compat."
         return False, [(number, advice) for number, line in enumerate(source.splitlines(), 1) if b"ray.rllib" in line]
     old = cst.parse_module(source)
     if not re.search(rb"\bray\b|\brl\b", source):
-        return False, []
+        return False, review(old, project)  # It may hold a config, or an env.
     if old.bytes != source:  # LibCST loses a last lone carriage return.
         old = old.with_changes(has_trailing_newline=True)
     new = rewrite(old, project)
@@ -81,6 +87,12 @@ def _migrate_file(file: Path, project: Project, write: bool) -> tuple[bool, list
     return changed, review(new if write else old, project)
 
 
+def _runs_experiments(script: Path) -> bool:
+    with suppress(OSError):  # The file's own turn reports that.
+        return b"run_experiments(" in script.read_bytes()
+    return False
+
+
 def _files(path: Path) -> Iterator[Path]:
     if not path.exists():
         raise ValueError(f"There is no file or folder {path}. Nothing was changed.")
@@ -88,7 +100,7 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
     for folder, inner, names in os.walk(path):
         inner[:] = sorted(name for name in inner if _holds_source(Path(folder, name)))
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith((".py", ".ipynb")))
+        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(_KINDS))
 
 
 def _holds_source(folder: Path) -> bool:

@@ -20,7 +20,7 @@ from rl.compat.env.envs import MultiAgentEnv
 from rl.compat.env.episodes import with_rllib_episode
 from rl.compat.migrate import rllib_weights
 from rl.compat.migrate.rllib_checkpoint import MODULES, RLlibCheckpoint
-from rl.compat.spellings import NO_EFFECT
+from rl.compat.spellings import FOLDED, NO_EFFECT
 from rl.connectors import Connector
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env import registry
@@ -100,7 +100,7 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
 
 def _worth_keeping(settings: dict[str, Any], config: Any) -> dict[str, Any]:
     """Without those that would warn at every load, though the user may never have written them."""
-    idle = {*_NOT_COPIED, *NO_EFFECT} - config.declared_settings().keys() | {"policies"}
+    idle = {*_NOT_COPIED, *NO_EFFECT, *FOLDED} - config.declared_settings().keys() | {"policies"}
     kept = {name: value for name, value in settings.items() if name not in idle}
     if total := kept.pop("train_batch_size", None):
         kept.setdefault("_train_batch_size_per_learner", total // max(1, kept.get("num_learners", 1)))
