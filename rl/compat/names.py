@@ -22,6 +22,7 @@ _DEFINED = {
     "compat.algorithms.built_in": " ".join(f"{name} {name}Config" for name in (*ALGORITHMS, "Impala")),
     "compat.arrays": """batch convert_to_numpy convert_to_torch_tensor explained_variance flatten_space one_hot resize
         sigmoid softmax unbatch""",
+    "compat.env.atari": "wrap_atari_for_new_api_stack wrap_deepmind",
     "compat.env.callbacks": "DefaultCallbacks MultiCallbacks RLlibCallback make_multi_callbacks",
     "compat.algorithms.config": "AlgorithmConfig",
     "compat.env.connectors": """ConnectorV2 FlattenObservations FrameStackingEnvToModule FrameStackingLearner

@@ -41,7 +41,8 @@ REFUSED = {
     **_each(
         TORCH,
         """TFModelV2 TFPolicy TfRLModule TfLearner EagerTFPolicyV2 DynamicTFPolicyV2 PPOTFPolicy PPOTF1Policy
-        PPOTF2Policy TFFullyConnectedNetwork TFVisionNetwork TFRecurrentNetwork DistributionalQTFModel build_tf_policy""",
+        PPOTF2Policy TFFullyConnectedNetwork TFVisionNetwork TFRecurrentNetwork DistributionalQTFModel
+        build_tf_policy""",
     ),
     **_each(
         MODULE,
@@ -78,10 +79,6 @@ REFUSED = {
     **_each(REPLAY, "ReplayBuffer MultiAgentReplayBuffer PrioritizedReplayBuffer MultiAgentPrioritizedReplayBuffer"),
     **_each(OFFLINE, "OfflineData OfflinePreLearner JsonReader JsonWriter SampleBatchBuilder"),
     **_each("Add the term to the loss in Learner.compute_loss_for_module.", "SelfSupervisedLossAPI"),
-    **_each(
-        "Use gymnasium.wrappers.AtariPreprocessing, and FrameStackingEnvToModule or FrameStackObservation.",
-        "wrap_atari_for_new_api_stack wrap_deepmind",
-    ),
     **_each(RUNNER, "ExternalEnv ExternalMultiAgentEnv PolicyClient PolicyServerInput"),
     **_each("Pad to a fixed length with a Box, and add a mask.", "Repeated"),
     **{name + kind: advice for name, advice in MISSING_ALGORITHMS.items() for kind in ("", "Config", "Trainer")},

@@ -95,6 +95,7 @@ FOLDED = {
     "hiddens": "model_config's head_fcnet_hiddens",
     "horizon": "max_episode_steps",
     "observation_filter": "the connector MeanStdFilter",
+    "preprocessor_pref": "atari_preprocessing",
     "use_gae": "lambda_, which is 1 without it",
     **dict.fromkeys(["policy_model_config", "q_model_config"], "the layers of that network of SAC's"),
     **dict.fromkeys(["vf_share_layers", "_disable_preprocessor_api"], "that option of the model"),
@@ -169,7 +170,7 @@ _NO_EFFECT = {
         eager_max_retraces tf_session_args local_tf_session_args enable_tf1_exec_eagerly
         _tf_policy_handles_more_than_one_loss _use_trajectory_view_api _disable_execution_plan_api""",
     "RLlib's current API ignores it too": """
-        clip_rewards optimizer preprocessor_pref remote_worker_envs remote_env_batch_wait_ms compress_observations
+        optimizer remote_worker_envs remote_env_batch_wait_ms compress_observations
         policy_map_capacity policy_map_cache _fake_gpus fake_sampler policy_states_are_swappable sample_async
         use_worker_filter_stats update_worker_filter_stats synchronize_filters sampler_perf_stats_ema_coef
         num_multi_gpu_tower_stacks minibatch_buffer_size simple_optimizer _disable_action_flattening v_min v_max sigma0

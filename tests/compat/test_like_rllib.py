@@ -16,6 +16,8 @@ pytestmark = pytest.mark.xdist_group("rllib")  # Importing it once is slow enoug
 # Values that are objects of RLlib's own, and the GPU that only its old IMPALA asks for.
 NOT_COMPARABLE = {"algo_class", "callbacks_class", "learner_class", "policies", "policy_mapping_fn", "rl_module_spec"}
 NOT_COMPARABLE |= {"model", "num_gpus", "model_config", "input_"}
+# The old stack's dicts, which are empty here until a script fills them.
+NOT_COMPARABLE |= {"exploration_config", "optimization_config", "policy_model_config", "q_model_config"}
 
 
 def theirs(algo):

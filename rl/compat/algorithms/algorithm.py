@@ -382,10 +382,10 @@ class Algorithm(core.Algorithm):
         group.foreach_env_runner(partial(_load_own_share, states))
 
     def _merge_connector_states(self) -> None:
-        if self.config.num_env_runners and (states := self._connector_states()):
-            if merged := self.env_runner.merged_connector_states(states):
-                self.env_runner.load_connector_states(merged)
-                self._give_connector_states(self.env_runner_group, [merged])
+        states = self._connector_states() if self.config.num_env_runners else []
+        if merged := states and self.env_runner.merged_connector_states(states):
+            self.env_runner.load_connector_states(merged)
+            self._give_connector_states(self.env_runner_group, [merged])
 
     def _assemble(self, config: Any) -> None:
         self._core, self.metrics = config, MetricsLogger()

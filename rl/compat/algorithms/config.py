@@ -58,6 +58,7 @@ _COMMON_DEFAULTS = {
     "learner_connector": None,
     "model": {},
     "num_gpus": 0,
+    "clip_rewards": None,
     "_torch_lr_scheduler_classes": None,
     FOLDS: True,
     OLD_STACK_FLAG: True,
@@ -121,7 +122,7 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
     @property
     def is_atari(self) -> bool:
-        return isinstance(self.env, str) and self.env.startswith(("ALE/", "ale_py:"))
+        return isinstance(self.env, str) and (self.env.startswith(("ALE/", "ale_py:")) or "NoFrameskip" in self.env)
 
     def get_default_learner_class(self) -> Any:
         return self.default_learner_class

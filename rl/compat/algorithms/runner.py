@@ -16,6 +16,7 @@ from rl.compat.old_stack.envs import BaseEnv, modernized
 from rl.compat.old_stack.policy import FixedWeights, ModulePolicy
 from rl.compat.refusals import missing_attribute, refuse
 from rl.data.columns import DEFAULT_MODULE_ID
+from rl.env.changes import Changes
 from rl.env.registry import env_name
 from rl.env.vector import EnvList
 from rl.env_runners import env_runner as core
@@ -55,7 +56,8 @@ class _EnvFactory:
 
     def __call__(self, context: Any) -> Any:
         adapt = partial(modernized, config=self._given)
-        env = create(self._own.env, self.context(context.worker_index, context.vector_index), adapt)
+        changes = replace(Changes.of(self._own), max_episode_steps=None, autoreset_mode=None)
+        env = create(self._own.env, self.context(context.worker_index, context.vector_index), adapt, changes)
         if not self._given.env_to_module_connector or isinstance(env, gym.vector.VectorEnv):
             return env
         self.pipeline = self.pipeline or EnvPipeline(self._given.env_to_module_connector, env, self._own.explore)
@@ -71,8 +73,10 @@ class EnvRunner(core.EnvRunner):
 
     def __init__(self, given: Any, own: Any, worker_index: int = 0, restarts: int = 0, *rest: Any) -> None:
         self._factory = _EnvFactory(given, own, restarts)
-        is_plain = isinstance(own.env, gym.envs.registration.EnvSpec) and not given.env_to_module_connector
-        super().__init__(own if is_plain else replace(own, env=self._factory), worker_index, restarts, *rest)
+        is_plain = not (callable(own.env) or given.env_to_module_connector)
+        # The factory applies these, since the connectors come after them.
+        by_factory = {"env": self._factory, "atari_preprocessing": False, "wrappers": (), "text_observations": None}
+        super().__init__(own if is_plain else replace(own, **by_factory), worker_index, restarts, *rest)
         self.config = Overlay(own, given)  # type: ignore[assignment]
         self.metrics = MetricsLogger(forwarding=True)
         if isinstance(self.env, EnvList):
@@ -114,7 +118,7 @@ class EnvRunner(core.EnvRunner):
             return super().set_state(state, env_steps)
         if unknown := state.keys() - {"rl_module", "env_to_module_connector", "weights_seq_no", _STEPS}:
             refuse(
-                f"EnvRunner.set_state() with {min(unknown)!r}", "Give weights under 'rl_module', or use set_weights()."
+                f"EnvRunner.set_state() with {min(unknown)!r}", "Give weights under 'rl_module'."
             )
         weights, modules = state.get("rl_module", {}), self.modules
         is_by_id = all(isinstance(value, Mapping) for value in weights.values())

@@ -38,7 +38,7 @@ def as_trainable(trainable: Any) -> Any:
 
 
 def tune_arguments(**given: Any) -> dict[str, Any]:
-    """Keywords for Tune's `run`, `Experiment` or `RunConfig`, with our algorithms and without those that Ray removed."""
+    """Keywords for Tune's `run`, `Experiment` or `RunConfig`, with our algorithms, and none that Ray removed."""
     for name in given.keys() & {"run", "run_or_experiment", "trainable"}:
         given[name] = as_trainable(given[name])
     if folder := given.pop("local_dir", None) or given.get("storage_path"):

@@ -23,7 +23,9 @@ class _Numbering(Algorithm):
     """A trainer's `save` makes a numbered folder inside the one that it is given."""
 
     def save(self, checkpoint_dir: Any = None) -> str:
-        return self.save_to_path(Path(checkpoint_dir or self.logdir) / f"checkpoint_{self.iteration:06d}")
+        folder = Path(checkpoint_dir or self.logdir)
+        is_numbered = folder.name.startswith("checkpoint_")  # By Tune, or by `fit`.
+        return self.save_to_path(folder if is_numbered else folder / f"checkpoint_{self.iteration:06d}")
 
     def save_to_path(self, path: Any = None, **how: Any) -> str:
         saved = super().save_to_path(path, **how)

@@ -11,7 +11,7 @@ class Trial(AlgorithmTrainable):
     algorithm_class: ClassVar[Any]
     _models: ClassVar[
         dict[str, Any]
-    ] = {}  # The script's `ModelCatalog`, since a trial's process has registered nothing.
+    ] = {}  # The script's `ModelCatalog`: a trial's process has registered nothing.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         by_tune = not (args or kwargs) or "storage" in kwargs  # Ray makes an actor's instance without arguments.
@@ -34,6 +34,3 @@ class Trial(AlgorithmTrainable):
 
     def step(self) -> dict[str, Any]:
         return Result(super().step(), self.algorithm.metrics.last_result.old).with_old_keys()
-
-    def save_checkpoint(self, checkpoint_dir: str) -> None:
-        self.algorithm.save_to_path(checkpoint_dir)

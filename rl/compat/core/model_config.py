@@ -99,6 +99,6 @@ def options_of_old_model(model: Mapping[str, Any], setting: str = "model") -> di
             name := name.replace("initializer_config", "initializer_kwargs")
         ) in DefaultModelConfig.__dataclass_fields__:
             options[name] = value
-        elif not (model.get("custom_model") or old in spellings.REFUSED or value == MODEL_DEFAULTS.get(old)):
+        elif not (model.get("custom_model") or old in (*spellings.REFUSED, "dim") or value == MODEL_DEFAULTS.get(old)):
             spellings.no_effect(f"{setting}[{old!r}]", "DefaultModelConfig has no such option")
     return options

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from rl.compat.refusals import OLD_PETTINGZOO, refuse
 from rl.env import copies, pettingzoo, registry
 from rl.env import multi_agent_env as core
+from rl.env.changes import NO_CHANGES, Changes
 from rl.env.multi_agent_env import PerAgent
 from rl.errors import accepts
 
@@ -47,17 +48,17 @@ def register_env(name: str, env_creator: Callable[..., Any]) -> None:
         tune.register_env(name, env_creator)
 
 
-def create(env: Any, context: EnvContext, adapt: Callable[[Any], Any] = lambda env: env) -> Any:
+def create(env: Any, context: EnvContext, adapt: Callable[[Any], Any] = lambda env: env, changes: Changes = NO_CHANGES) -> Any:
     """RLlib hands a class or function the whole `env_config`, whatever its parameter is called."""
     env = registry.resolve(env)
     if not (callable(env) and accepts(env, 1)):
-        return adapt(registry.make_env(env, context))
+        return adapt(registry.make_env(env, context, changes))
 
     def creator(config: Any) -> Any:
         return adapt(env(config))
 
     creator.__name__ = registry.env_name(env)
-    return registry.make_env(creator, context)
+    return registry.make_env(creator, context, changes)
 
 
 _GymEnv: Any = gym.Env  # As in RLlib, though the types of its methods differ.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from rl.compat.migrate import advice
 
@@ -23,8 +24,8 @@ def review_document(name: str, source: bytes, is_run_by_a_script: bool) -> list[
     if name.endswith(".json"):
         source = source.replace(b"\t", b" ")  # YAML reads JSON, but for its tabs.
     try:
-        roots = list(yaml.compose_all(source, yaml.SafeLoader))
-    except yaml.YAMLError as error:
+        roots = list(YAML(typ="safe", pure=True).compose_all(source))
+    except (YAMLError, RecursionError) as error:
         is_rllibs = advice.is_config(source.decode(errors="replace").replace(":", " ").replace('"', " ").split())
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         return [(line, "This does not parse, so its settings were not checked.")] if is_rllibs else []
@@ -37,13 +38,13 @@ def _notes(node: Any, is_inside_a_config: bool, seen: set[int]) -> Iterator[tupl
     if id(node) in seen:  # An alias.
         return
     seen.add(id(node))
-    if isinstance(node, yaml.ScalarNode):
+    if isinstance(node, ScalarNode):
         yield from ((_line(node), text) for text in advice.on_string(node.value) if is_inside_a_config)
-    elif isinstance(node, yaml.SequenceNode):
+    elif isinstance(node, SequenceNode):
         for item in node.value:
             yield from _notes(item, is_inside_a_config, seen)
-    elif isinstance(node, yaml.MappingNode):
-        entries = {key.value: (key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)}
+    elif isinstance(node, MappingNode):
+        entries = {key.value: (key, value) for key, value in node.value if isinstance(key, ScalarNode)}
         is_experiment = "run" in entries and bool(entries.keys() & {"config", "stop"})
         if is_experiment:
             yield _line(entries["run"][0]), _COMMAND
@@ -62,6 +63,6 @@ def _line(node: Any) -> int:
 
 def _value(node: Any) -> Any:
     try:
-        return yaml.constructor.SafeConstructor().construct_document(node)
-    except (yaml.YAMLError, ValueError):  # It has a tag of another program's.
+        return YAML(typ="safe", pure=True).constructor.construct_document(node)
+    except (YAMLError, ValueError):  # It has a tag of another program's.
         return advice.Unknown()

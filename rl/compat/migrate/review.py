@@ -30,7 +30,7 @@ _GYM = (
     "unpack five values from the step() of the envs that gym.make gives."
 )
 _INDIRECT = (
-    "What this is called with cannot be seen. Wrap an algorithm's name in rl.compat.as_trainable, or RLlib runs."
+    "Its arguments cannot be seen here. Wrap an algorithm's name in rl.compat.as_trainable, or RLlib runs."
 )
 _FOUR_VALUES = "A PettingZooEnv's step() returns five values, and its reset() two."
 _PAST = "A model gets obs and obs_flat alone. Put the last action and reward into the observation."
@@ -82,10 +82,8 @@ class _Reviewer(cst.CSTVisitor):
     def visit_ClassDef(self, node: cst.ClassDef) -> None:
         bases = {compat_name(self._script.full_name(base.value)) or "" for base in node.bases}
         for base in sorted(bases - INTERNALS.keys()):
-            if base.endswith("Policy") or base == "BaseEnv":
-                self.found.append(
-                    (node.name, f"A subclass of {base} is refused. {POLICY if 'Pol' in base else RUNNER}")
-                )
+            if cure := POLICY if base.endswith("Policy") else RUNNER if base == "BaseEnv" else None:
+                self.found.append((node.name, f"A subclass of {base} is refused. {cure}"))
         is_algorithm = any(base in _ALGORITHM_BASES or base.endswith("Trainer") for base in bases)
         for method in node.body.body:
             name = method.name.value if isinstance(method, cst.FunctionDef) else ""
@@ -132,6 +130,7 @@ class _Reviewer(cst.CSTVisitor):
             self._check_dict([(item, name, item.value) for item in items if (name := _text(item.key))], False)
 
     def visit_Assign(self, node: cst.Assign) -> None:
+        is_step = isinstance(node.value, cst.Call) and dotted(node.value.func).endswith(".step")
         for target in [own.target for own in node.targets]:
             if isinstance(target, cst.Attribute) and self._is_config(target.value):
                 self._check_settings([(node, target.attr.value, node.value)])
@@ -139,9 +138,8 @@ class _Reviewer(cst.CSTVisitor):
                 self._check_settings([(node, _key(target), node.value)])
                 if _key(target) == "type" and _key(target.value) == "exploration_config":
                     self._say(node, advice.on_setting("exploration_config", {"type": _literal(node.value)}))
-            elif isinstance(target, cst.Tuple) and len(target.elements) == 4 and self._wraps_pettingzoo:
-                if isinstance(node.value, cst.Call) and dotted(node.value.func).endswith(".step"):
-                    self.found.append((node, _FOUR_VALUES))
+            elif isinstance(target, cst.Tuple) and len(target.elements) == 4 and self._wraps_pettingzoo and is_step:
+                self.found.append((node, _FOUR_VALUES))
 
     def visit_Subscript(self, node: cst.Subscript) -> None:
         index = dotted(getattr(node.slice[0].slice, "value", None)).rpartition(".")[2].lower()

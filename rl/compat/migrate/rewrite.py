@@ -55,9 +55,9 @@ class _Rewriter(cst.CSTTransformer):
         full, first = self._script.full_name(original_node), dotted(original_node).partition(".")[0]
         name, last = compat_name(full), original_node.attr.value
         # Through a package that has moved, only a class is told from a module inside it.
-        if (home := self._script.moved(full)) and full.rpartition(".")[0].islower():
-            if last[0].isupper() or home == "ray.tune":
-                return self._own_import(last, home).with_changes(lpar=updated_node.lpar, rpar=updated_node.rpar)
+        home = self._script.moved(full) if full.rpartition(".")[0].islower() else None
+        if home and (last[0].isupper() or home == "ray.tune"):
+            return self._own_import(last, home).with_changes(lpar=updated_node.lpar, rpar=updated_node.rpar)
         if not name or within(full, COMPAT) or name == "register_env":
             return updated_node
         source = self._script.imports[first]

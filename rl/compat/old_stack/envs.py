@@ -17,6 +17,7 @@ from rl.compat.old_stack.spaces import converted, is_from_gym
 from rl.data import tree
 from rl.env import multi_agent_env as core
 from rl.env import registry
+from rl.env.changes import AgentsTimeLimit
 from rl.env.spaces import stacker
 
 
@@ -72,6 +73,8 @@ def modernized(env: Any, config: Any) -> Any:
 
 def users_env(env: Any) -> Any:
     """The object that the user's creator returned."""
+    if isinstance(env, AgentsTimeLimit) or (isinstance(env, gym.wrappers.TimeLimit) and env.spec is None):
+        env = env.env  # It is the config's `horizon`.
     return env.env if isinstance(env, _Single | _Agents | _Copies) else env
 
 

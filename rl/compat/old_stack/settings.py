@@ -5,7 +5,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from rl.compat.core.layers import DEFAULT_FILTERS
 from rl.compat.core.model_config import options_of_old_model
+from rl.compat.env.atari import channels_last
 from rl.compat.refusals import refuse
 from rl.compat.spellings import EXPLORATION, FILTER, FILTERS, FOLDS, no_effect
 from rl.connectors import Connector, ConnectorStep, MeanStdFilter
@@ -48,6 +50,8 @@ def folded(given: Any) -> Any:
     for name in "vf_share_layers", "_disable_preprocessor_api":
         if (value := old(name, True)) is not None:
             values["model"][name] = value
+    if values.get("preprocessor_pref", "deepmind") == "deepmind" and config.is_atari and config.is_old_stack:
+        values |= _atari(values) if values[FOLDS] and not values["atari_preprocessing"] else {}
     if horizon := old("horizon", True):
         values["max_episode_steps"] = horizon
     if values.get("lr") is None and "actor_lr" not in declared:
@@ -63,6 +67,20 @@ def folded(given: Any) -> Any:
     if "learning_starts" in replay:
         values["num_steps_sampled_before_learning_starts"] = replay.pop("learning_starts")
     return config
+
+
+def _atari(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The old stack preprocessed an Atari id without being asked."""
+    side = values["model"].get("dim", 84)
+    options = {name: value for name, value in values["env_config"].items() if name != "frameskip"}
+    return {
+        "atari_preprocessing": True,
+        "terminal_on_life_loss": True,
+        "clip_rewards": True if values["clip_rewards"] is None else values["clip_rewards"],
+        "wrappers": [channels_last, *values["wrappers"]],
+        "env_config": {"img_height": side, "img_width": side, **options},
+        "model": values["model"] | {"conv_filters": values["model"].get("conv_filters") or DEFAULT_FILTERS.get(side)},
+    }
 
 
 def _exploration(options: dict[str, Any], has_epsilon: bool) -> dict[str, Any]:
