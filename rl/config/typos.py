@@ -6,16 +6,14 @@ from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from rl.config import foreign_names
+from rl import foreign_names
 from rl.errors import suggest
 
 
-def hint_for(name: str, declared: Mapping[str, Any]) -> str:
-    """The sentences to add if `name` is another library's setting, whose look-alikes here mean something else."""
-    if "env_config" not in declared:  # A language model's settings have nothing to do with those.
-        return ""
-    advice = foreign_names.advice_for(name, {key: setting.section for key, setting in declared.items()})
-    return f" That is Stable-Baselines3's name. {advice} docs/from-sb3.md maps the rest." if advice else ""
+def foreign_hint(name: str, declared: Mapping[str, Any]) -> str:
+    """What to write in place of another library's setting. A language model's settings are like none of those."""
+    sections = {key: setting.section for key, setting in declared.items()}
+    return foreign_names.hint_for(name, sections) if "env_config" in declared else ""
 
 
 def may_add(config: object, name: str, settings: Collection[str]) -> bool:

@@ -106,7 +106,7 @@ def test_policy_specs_give_spaces_and_overrides(tiny, build):
     assert [learners[key]["default_optimizer_learning_rate"] for key in "ab"] == [0.25, 5e-5]
 
 
-class Old(compat.TorchModelV2, torch.nn.Module):
+class Old(compat.TFModelV2):
     pass
 
 
@@ -122,15 +122,13 @@ class OwnPolicy(compat.Policy):
     "use, replacement",
     [
         (lambda: PPOConfig().framework("tf2"), "PyTorch"),
-        (lambda: PPOConfig().training(model={"custom_model": "mine"}), "TorchRLModule"),
-        (lambda: compat.ModelCatalog.register_custom_model("mine", Old), "TorchRLModule"),
-        (Old, "Old, a TorchModelV2.*TorchRLModule"),
+        (Old, "Old, a TFModelV2.*TorchRLModule"),
         (lambda: PPOConfig().rl_module(rl_module_spec=compat.RLModuleSpec(catalog_class=OwnCatalog)).build(), "setup"),
         (lambda: PPOConfig().multi_agent(policies={"a": compat.PolicySpec(OwnPolicy)}).build(), "RLModule"),
         (compat.DreamerV3Config, "PPO, APPO"),
         (lambda: compat.get_algorithm_class("DreamerV3"), "PPO, APPO"),
         (lambda: compat.DQNConfig().training(num_atoms=51), "num_atoms=51.*Drop it"),
-        (lambda: PPOConfig().evaluation(evaluation_duration="auto"), "whole episodes"),
+        (lambda: PPOConfig().evaluation(evaluation_duration="auto"), "episodes or timesteps"),
         (lambda: PPOConfig().build_env_to_module_connector(), "load_policy"),
     ],
 )

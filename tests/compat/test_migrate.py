@@ -85,10 +85,10 @@ REWRITES = {
         """,
         """\
         from ray import tune
-        from rl.compat import as_trainable, get_trainable_cls
+        from rl.compat import as_experiments, as_trainable, get_trainable_cls
         def own(config): ...
         tune.run(as_trainable("PPO")), tune.Tuner(trainable=as_trainable(args.run)), tune.Tuner.restore("PPO", as_trainable("SAC"))
-        tune.run_experiments({"a": {"run": as_trainable("DQN")}}), get_trainable_cls("PPO")
+        tune.run_experiments(as_experiments({"a": {"run": "DQN"}})), get_trainable_cls("PPO")
         tune.Tuner(own), tune.Tuner("mine"), tune.Tuner(config.algo_class), subprocess.run("PPO")
         """,  # noqa: E501
     ),
@@ -129,7 +129,7 @@ def test_what_needs_a_person_is_listed_with_its_line_and_replacement(migrate):
         from ray.rllib.utils.typing import *
         from ray.rllib.examples.envs.classes.stateless_cartpole import StatelessCartPole
         config.framework("tf2").framework("torch").framework(args.framework)
-        config.training(lr=1, use_critic=True, model={"custom_model": "mine"})
+        config.training(lr=1, use_critic=True, model={"use_attention": True})
         module.encoder.actor_encoder
         learner._learner_connector.prepend(piece)
         config.env_runners(module_to_env_connector=make)

@@ -161,4 +161,7 @@ def test_experiments_get_our_algorithms_and_tunes_present_arguments(tmp_path, mo
     given = {"run": "PPO", "local_dir": "out", "checkpoint_freq": 2, "checkpoint_score_attr": "min-loss"}
     (found,) = compat.as_experiments({"a": given | {"checkpoint_config": {"num_to_keep": 3}}}).values()
     assert found.pop("run").algorithm_class is compat.PPO
-    assert found == {"storage_path": str(tmp_path / "out"), "checkpoint_config": tune.CheckpointConfig(3, "loss", "min", 2)}
+    assert found == {
+        "storage_path": str(tmp_path / "out"),
+        "checkpoint_config": tune.CheckpointConfig(3, "loss", "min", 2),
+    }

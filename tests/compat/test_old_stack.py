@@ -135,7 +135,10 @@ def test_the_steps_trained_go_on_counting_after_a_restore(tiny, build, tmp_path)
         (
             "DQN",
             {"buffer_size": 99, "prioritized_replay": False, "learning_starts": 7},
-            {"replay_buffer_config": {"type": "uniform", "capacity": 99}, "num_steps_sampled_before_learning_starts": 7},
+            {
+                "replay_buffer_config": {"type": "uniform", "capacity": 99},
+                "num_steps_sampled_before_learning_starts": 7,
+            },
         ),
         ("SAC", {"replay_buffer_config": {"learning_starts": 3}}, {"num_steps_sampled_before_learning_starts": 3}),
         ("SAC", {"optimization": {"entropy_learning_rate": 0.5}}, {"alpha_lr": 0.5, "critic_lr": 3e-4}),

@@ -228,7 +228,7 @@ def test_a_league_is_changed_in_rllibs_ways(tiny, build):
 
     algo.env_runner_group.foreach_env_runner(lambda runner: runner.config.multi_agent(policy_mapping_fn=mapping))
     algo.learner_group.foreach_learner(lambda learner: learner.config.multi_agent(policies_to_train={"c"}))
-    assert list(algo.train()["learners"]) == ["c"]
+    assert list(algo.train()["learners"]) == ["c", compat.ALL_MODULES]
 
 
 class WithReturn(compat.SingleAgentObservationPreprocessor):

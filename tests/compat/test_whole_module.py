@@ -46,7 +46,10 @@ def test_a_subclass_trains_one_trunk_which_a_frozen_policy_follows(tiny, build, 
 
     def layers():
         whole = algorithm.env_runner.module["b"].encoder.whole
-        return [value.detach().clone() for value in (whole.trunk.layer.weight, whole.gain, *(whole[key].pi.weight for key in "ab"))]
+        return [
+            value.detach().clone()
+            for value in (whole.trunk.layer.weight, whole.gain, *(whole[key].pi.weight for key in "ab"))
+        ]
 
     before, _, after = layers(), algorithm.train(), layers()
     assert [torch.equal(*pair) for pair in zip(before, after)] == [False, False, False, True]

@@ -117,9 +117,7 @@ class EnvRunner(core.EnvRunner):
         if env_steps is not None:
             return super().set_state(state, env_steps)
         if unknown := state.keys() - {"rl_module", "env_to_module_connector", "weights_seq_no", _STEPS}:
-            refuse(
-                f"EnvRunner.set_state() with {min(unknown)!r}", "Give weights under 'rl_module'."
-            )
+            refuse(f"EnvRunner.set_state() with {min(unknown)!r}", "Give weights under 'rl_module'.")
         weights, modules = state.get("rl_module", {}), self.modules
         is_by_id = all(isinstance(value, Mapping) for value in weights.values())
         for key, own in (weights if is_by_id else {next(iter(modules)): weights}).items():

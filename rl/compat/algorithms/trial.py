@@ -9,9 +9,7 @@ from rl.tune import AlgorithmTrainable
 
 class Trial(AlgorithmTrainable):
     algorithm_class: ClassVar[Any]
-    _models: ClassVar[
-        dict[str, Any]
-    ] = {}  # The script's `ModelCatalog`: a trial's process has registered nothing.
+    _models: ClassVar[dict[str, Any]] = {}  # The script's `ModelCatalog`: a trial's process has registered nothing.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         by_tune = not (args or kwargs) or "storage" in kwargs  # Ray makes an actor's instance without arguments.

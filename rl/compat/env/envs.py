@@ -48,7 +48,9 @@ def register_env(name: str, env_creator: Callable[..., Any]) -> None:
         tune.register_env(name, env_creator)
 
 
-def create(env: Any, context: EnvContext, adapt: Callable[[Any], Any] = lambda env: env, changes: Changes = NO_CHANGES) -> Any:
+def create(
+    env: Any, context: EnvContext, adapt: Callable[[Any], Any] = lambda env: env, changes: Changes = NO_CHANGES
+) -> Any:
     """RLlib hands a class or function the whole `env_config`, whatever its parameter is called."""
     env = registry.resolve(env)
     if not (callable(env) and accepts(env, 1)):

@@ -29,9 +29,7 @@ _GYM = (
     "The gym package is not installed. Install it, and its envs train as they are. Or import gymnasium as gym, and "
     "unpack five values from the step() of the envs that gym.make gives."
 )
-_INDIRECT = (
-    "Its arguments cannot be seen here. Wrap an algorithm's name in rl.compat.as_trainable, or RLlib runs."
-)
+_INDIRECT = "Its arguments cannot be seen here. Wrap an algorithm's name in rl.compat.as_trainable, or RLlib runs."
 _FOUR_VALUES = "A PettingZooEnv's step() returns five values, and its reset() two."
 _PAST = "A model gets obs and obs_flat alone. Put the last action and reward into the observation."
 _USERS_OWN = ("env_config", "custom_model_config")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rl
-from rl.config import foreign_names
+from rl import foreign_names
 
 
 @pytest.mark.parametrize(
@@ -33,10 +33,10 @@ def test_an_option_of_the_model_gets_it_too():
 
 
 def test_each_hint_names_settings_that_exist_and_the_page_has_each_name():
-    page = (Path(__file__).parents[2] / "docs/from-sb3.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/from-sb3.md").read_text()
     assert [name for name in foreign_names.NAMES if f"`{name}`" not in page] == []
     for algo in "PPO", "DQN", "SAC":
         sections = {name: own.section for name, own in rl.AlgorithmConfig(algo).declared_settings().items()}
         for name in foreign_names.NAMES - ({"buffer_size", "gradient_steps"} if algo == "PPO" else set()):
-            for section, setting in re.findall(r"Set (\w+)\((\w+)=", foreign_names.advice_for(name, sections) or ""):
+            for section, setting in re.findall(r"Set (\w+)\((\w+)=", foreign_names.hint_for(name, sections)):
                 assert sections.get(setting) == section or (setting == "epsilon" and algo != "DQN")

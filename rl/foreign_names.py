@@ -1,5 +1,7 @@
 """Stable-Baselines3's names for settings, each with what to write here. docs/from-sb3.md has the same table."""
 
+from collections.abc import Mapping
+
 _SAME = {
     "learning_rate": "lr",
     "n_epochs": "num_epochs",
@@ -28,6 +30,9 @@ _OTHERS = {
     "tensorboard_log": "algo.fit(out=FOLDER) writes TensorBoard's logs.",
     "eval_freq": "Set evaluation(evaluation_interval=...), which counts iterations.",
     "action_noise": "There is no DDPG or TD3. SAC explores by sampling its policy.",
+    "log_std_init": "Set rl_module(model_config={'initial_log_std': ...}).",
+    "share_features_extractor": "Set rl_module(model_config={'vf_share_layers': ...}).",
+    "lstm_hidden_size": "Set rl_module(model_config={'use_lstm': True, 'lstm_cell_size': ...}).",
     "norm_obs": "Set env_runners(env_to_module_connector=rl.MeanStdFilter()).",
     "norm_reward": "Set env_runners(env_to_module_connector=rl.RewardScaling()).",
     **dict.fromkeys(["exploration_fraction", "exploration_initial_eps", "exploration_final_eps"], _EPSILON),
@@ -51,8 +56,16 @@ _BY_ALGORITHM = {
 NAMES = frozenset({*_SAME, *_OTHERS, *_BY_ALGORITHM})
 
 
-def advice_for(name: str, sections: dict[str, str]) -> str | None:
-    """`sections` has the section of each setting that this algorithm has."""
+def hint_for(name: str, sections: Mapping[str, str] | None = None) -> str:
+    """The sentences to add to a refusal of `name`, whose look-alikes here mean something else.
+
+    `sections` has the section of each setting of the algorithm, where that is known.
+    """
+    advice = _OTHERS.get(name) if sections is None else _advice_for(name, sections)
+    return f" That is Stable-Baselines3's name. {advice} docs/from-sb3.md maps the rest." if advice else ""
+
+
+def _advice_for(name: str, sections: Mapping[str, str]) -> str | None:
     for telling, advice in _BY_ALGORITHM.get(name, {}).items():
         if telling in sections:
             return advice
