@@ -83,6 +83,24 @@ py_test(
 )
 
 py_test(
+    name = "alphazero_tic_tac_toe",
+    size = "medium",
+    srcs = ["examples/alphazero_tic_tac_toe.py"],
+    args = ["--as-test"],
+    main = "examples/alphazero_tic_tac_toe.py",
+    tags = ["alphazero", "self_play"],
+)
+
+py_test(
+    name = "kuhn_poker_equilibrium",
+    size = "medium",
+    srcs = ["examples/kuhn_poker_equilibrium.py"],
+    args = ["--as-test"],
+    main = "examples/kuhn_poker_equilibrium.py",
+    tags = ["ppo", "self_play"],
+)
+
+py_test(
     name = "self_play_with_open_spiel_ppo",
     size = "medium",
     srcs = ["examples/self_play_with_open_spiel.py"],

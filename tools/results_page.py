@@ -101,6 +101,7 @@ TABLES = [
             "entropy": "The policy's mean entropy",
             "curr_entropy_coeff": "Its weight in use",
             "mean_kl_loss curr_kl_coeff": "The KL term and its weight. Both are 0 without `use_kl_loss`.",
+            "log_barrier": "With `log_barrier_coeff`: KL(uniform, policy), before its weight",
             "approx_kl num_epochs_trained": "With `target_kl`: the KL estimate after the last epoch, and the epochs",
             "OPTIMIZER_learning_rate": "Read from each optimiser after the update. A lone one is `default_optimizer`.",
             "gradients_OPTIMIZER_global_norm": "Before clipping",
@@ -232,7 +233,7 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
             yield short(algo, env="Pendulum-v1")
         elif algo not in OFFLINE:
             yield short(algo, env="open_spiel:tic_tac_toe").self_play()
-    yield short("PPO", env="open_spiel:kuhn_poker", report_exploitability=True)
+    yield short("PPO", env="open_spiel:kuhn_poker", report_exploitability=True, log_barrier_coeff=0.1)
     for env in "CartPole-v1", "Pendulum-v1":
         yield short("PPO", env=env, target_kl=0.01, evaluation_config={"output": folder / env})
         for algo in [algo for algo in OFFLINE if algo != "TD3BC" or env == "Pendulum-v1"]:
