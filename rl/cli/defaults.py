@@ -39,11 +39,13 @@ def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> N
 
     # One wide, unpadded convolution learns a board game sooner than deep padded ones, at a third of their cost.
     is_board = len(env.board_shape) == 3 and min(env.board_shape[1:]) > BOARD_WINDOW
-    board = {"conv_filters": [[96, BOARD_WINDOW, 1, "valid"]], "channels_first": True} if is_board else {}
+    searches = config.default_algo == "AlphaZero"
+    filters, hiddens = (128, [192, 128]) if searches else (96, [128, 128])
+    board = {"conv_filters": [[filters, BOARD_WINDOW, 1, "valid"]], "channels_first": True} if is_board else {}
     replays = config.default_algo in ("DQN", "SAC")
-    model = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu", **board}
+    model = {"fcnet_hiddens": hiddens, "fcnet_activation": "relu", **board}
     config.rl_module(model_config=model if replays else {**model, "vf_share_layers": True})
-    if config.default_algo == "AlphaZero":
+    if searches:
         _set_up_search(config, env, stop_steps or SEARCH_HORIZON)
         return
     horizon = stop_steps or DEFAULT_HORIZON
@@ -70,6 +72,6 @@ def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> N
 
 def _set_up_search(config: AlgorithmConfig, env: Any, horizon: int) -> None:
     symmetries = SYMMETRIES.get(env.game.get_type().short_name, [])
-    config.training(lr=[[0, 3e-3], [horizon, 1e-4]], symmetries=symmetries)
+    config.training(lr=[[0, 2e-3], [horizon / 2, 4e-4], [horizon, 5e-5]], symmetries=symmetries)
     if config.use_league:  # Here it only gives the rating, and each opponent in play costs a search of its own.
         config.self_play(self_play_ratio=0.95)

@@ -6,7 +6,7 @@ environment:
 env_runners:
   num_envs_per_env_runner: 256
 rl_module:
-  model_config: {fcnet_hiddens: [128, 128], fcnet_activation: relu}
+  model_config: {fcnet_hiddens: [256, 256], fcnet_activation: relu}
 training:
   gamma: 1.0
   lambda_: 0.9
@@ -15,8 +15,10 @@ training:
   num_epochs: 1
   use_kl_loss: false
   vf_loss_coeff: 0.5
-  lr: [[0, 0.002], [24000000, 0.00001]]
-  entropy_coeff: [[0, 0.2], [24000000, 0.05]]
+  adam_beta1: 0.0
+  lr: [[0, 0.002], [24000000, 0.00005]]
+  entropy_coeff: [[0, 0.1], [4800000, 0.05], [24000000, 0.04]]
+  log_barrier_coeff: [[0, 0.1], [4800000, 0.025], [24000000, 0.015]]
 reporting:
   report_exploitability: true
   min_sample_timesteps_per_iteration: 131072

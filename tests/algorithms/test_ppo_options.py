@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import rl
+from rl.ops.barrier import kl_from_uniform
 from tests.helpers import MODULE, same
 
 
@@ -54,3 +55,22 @@ def test_advantages_are_normalised_only_on_request(normalize):
     # Before any step the ratio is 1, so the policy's loss is minus the mean advantage. CartPole's is positive.
     result, _ = trained(ppo(normalize_advantage=normalize, num_epochs=1, minibatch_size=None))
     assert abs(result["policy_loss"]) < 1e-5 if normalize else result["policy_loss"] < -1
+
+
+def test_the_log_barrier_is_the_kl_from_the_uniform_policy_over_legal_actions():
+    logits = torch.tensor([[0.3, -1e30, 2.0, -1.0], [0.0, 0.0, -1e30, -1e30]])
+    expected = [sum(np.log(1 / 3 / p) for p in logits[0, [0, 2, 3]].softmax(0).tolist()) / 3, 0]
+    assert kl_from_uniform(logits, logits > -1e30).tolist() == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(ValueError, match="log_barrier_coeff is for Discrete"):
+        ppo(log_barrier_coeff=0.1).environment("Pendulum-v1").build()
+
+
+def test_the_barrier_and_adam_without_momentum_are_compiled():
+    def game(compile=False, **own):
+        settings = {"log_barrier_coeff": [[0, 1.0], [512, 0.0]], "adam_beta1": 0, "num_epochs": 2, **own}
+        return trained(ppo(compile, **settings).environment("open_spiel:leduc_poker"), 2)
+
+    (result, eager), (_, compiled) = game(), game(True)
+    torch.testing.assert_close(eager, compiled, atol=1e-3, rtol=0)
+    assert game(log_barrier_coeff=1e-9)[0]["log_barrier"] > result["log_barrier"] > 0
+    assert not same(eager, game(adam_beta1=0.9)[1])

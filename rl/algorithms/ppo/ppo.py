@@ -1,9 +1,11 @@
 """PPO: its loss, its settings and its step."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Ge, Lt
+from gymnasium import spaces
 from torch import Tensor
 
 from rl.algorithms.algorithm import Algorithm
@@ -16,11 +18,16 @@ from rl.algorithms.common.actor_critic import (
     gae_columns,
 )
 from rl.config import Setting, section, sections, setter
-from rl.config.types import Points, PositiveFloat, ZeroToOne
+from rl.config.types import Points, PositiveFloat, Schedule, ZeroToOne
+from rl.core.learner.adam import Adam
 from rl.core.learner.minibatches import DeviceBatch
+from rl.core.learner.settings import Settings
+from rl.core.rl_module.distributions import ILLEGAL
 from rl.core.rl_module.rl_module import Columnar
+from rl.core.rl_module.spec import Blueprint
 from rl.data.batch import Batch
 from rl.data.columns import Columns
+from rl.ops.barrier import kl_from_uniform
 from rl.ops.losses import clipped_surrogate, squared_error
 from rl.runtime import Runtime
 
@@ -31,6 +38,15 @@ class PPOLearner(KLPenaltyLearner):
     """The clipped surrogate, a clamped value loss, an entropy bonus and an adaptive KL penalty."""
 
     standardized_columns = (Columns.ADVANTAGES,)
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any) -> None:
+        optimizer = Adam(self.get_parameters(self.module[module_id]), betas=(float(config.adam_beta1), 0.999))
+        self.register_optimizer(module_id=module_id, optimizer=optimizer, lr_or_lr_schedule=config.lr)
+
+    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
+        if config.log_barrier_coeff and not isinstance(space := blueprint.action_space, spaces.Discrete):
+            raise ValueError(f"log_barrier_coeff is for Discrete actions, and {module_id!r} has {space}. Drop it.")
+        super().add_module(module_id, blueprint, config)
 
     def prepare_batch(self, *, module_id: str, config: Any, batch: Batch, data: DeviceBatch) -> dict[str, np.ndarray]:
         if Columns.ADVANTAGES in batch and Columns.VALUE_TARGETS in batch:
@@ -74,6 +90,9 @@ class PPOLearner(KLPenaltyLearner):
         if config.use_kl_loss:
             sampler = module.get_exploration_action_dist_cls().from_logits(batch[Columns.ACTION_DIST_INPUTS])
             terms["mean_kl_loss"] = sampler.kl(policy), self._kl_coeff(module_id)
+        if config.log_barrier_coeff:
+            logits = fwd_out[Columns.ACTION_DIST_INPUTS]
+            terms["log_barrier"] = kl_from_uniform(logits, logits > ILLEGAL), self.scheduled(config.log_barrier_coeff)
         return self.combine(module_id, batch, terms, policy, values)
 
 
@@ -90,6 +109,10 @@ class PPOTraining(ActorCriticTraining, KLPenaltySettings):
         "Stop an update after the epoch in which the KL divergence from the sampling policy passes 1.5 times this.")
     normalize_advantage: Setting[bool] = Setting(True,
         "Bring each batch's advantages to mean 0 and variance 1.")
+    log_barrier_coeff: Setting[Schedule] = Setting(0.0,
+        "The weight of KL(uniform, policy), which keeps every legal action in play, or its schedule over env steps.")
+    adam_beta1: Setting[Annotated[float, Ge(0), Lt(1)]] = Setting(0.9,
+        "Adam's momentum. In self-play towards an equilibrium, momentum makes the policy circle around it.")
     vf_clip_param: Setting[PositiveFloat | None] = Setting(None,
         "A cap on each row's squared value error.")
 
