@@ -73,5 +73,3 @@ def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> N
 def _set_up_search(config: AlgorithmConfig, env: Any, horizon: int) -> None:
     symmetries = SYMMETRIES.get(env.game.get_type().short_name, [])
     config.training(lr=[[0, 2e-3], [horizon / 2, 4e-4], [horizon, 5e-5]], symmetries=symmetries)
-    if config.use_league:  # Here it only gives the rating, and each opponent in play costs a search of its own.
-        config.self_play(self_play_ratio=0.95)

@@ -44,8 +44,8 @@ class GameNetwork:
         batch = to_torch(self._inputs(positions, movers, masks), self.actor.device)
         with torch.no_grad():
             output = module.forward_inference(batch)
-            values = player_values(module, batch, output.get(Columns.EMBEDDINGS))
-        logits, values = to_numpy(output[Columns.ACTION_DIST_INPUTS])[:count], to_numpy(values)[:count]
+            predicted = player_values(module, batch, output.get(Columns.EMBEDDINGS))
+        logits, values = to_numpy(output[Columns.ACTION_DIST_INPUTS])[:count], to_numpy(predicted)[:count]
         if values.shape[1] < len(self._players):
             values = np.concatenate([values, self._others_values(values).repeat(len(self._players) - 1, 1)], 1)
         turns_until = (self._players - np.array(movers)[:, None]) % len(self._players)

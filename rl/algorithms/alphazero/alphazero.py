@@ -146,7 +146,7 @@ class AlphaZeroConfig(AlgorithmConfig, AlphaZeroTraining):
     grad_clip = 1.0
 
     @property
-    def runner_class(self) -> Any:  # type: ignore[override]
+    def runner_class(self) -> Any:
         """The runner, with the settings of its search."""
         search = {"max_considered_actions": self.max_considered_actions, "q_scale": self.q_scale}
         return partial(SearchRunner, search={"simulations": self.num_simulations, **search})
