@@ -29,7 +29,7 @@ _OTHERS = {
     "total_timesteps": "Call algo.fit(stop={'steps': ...}).",
     "tensorboard_log": "algo.fit(out=FOLDER) writes TensorBoard's logs.",
     "eval_freq": "Set evaluation(evaluation_interval=...), which counts iterations.",
-    "action_noise": "There is no DDPG or TD3. SAC explores by sampling its policy.",
+    "action_noise": "TD3 has training(exploration_noise=...), and SAC explores by sampling its policy.",
     "log_std_init": "Set rl_module(model_config={'initial_log_std': ...}).",
     "share_features_extractor": "Set rl_module(model_config={'vf_share_layers': ...}).",
     "lstm_hidden_size": "Set rl_module(model_config={'use_lstm': True, 'lstm_cell_size': ...}).",

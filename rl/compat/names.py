@@ -4,7 +4,7 @@ from typing import Any
 
 from rl.compat.refusals import MISSING_ALGORITHMS, REFUSED
 
-ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
+ALGORITHMS = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL", "CQL", "IQL")
 # All that Tune would look up in RLlib.
 ALGORITHM_NAMES = (*ALGORITHMS, *MISSING_ALGORITHMS)
 # The keywords for checkpoints that Tune has removed or deprecated, with their names in its `CheckpointConfig`.
@@ -15,7 +15,7 @@ CHECKPOINT_KEYWORDS = {
     "checkpoint_score_attr": "checkpoint_score_attribute",
 }
 
-_TRAINERS = [name.replace("IMPALA", "Impala") for name in ALGORITHMS]
+_TRAINERS = ("PPO", "APPO", "Impala", "DQN", "SAC", "BC", "MARWIL")
 # By module under `rl`.
 _DEFINED = {
     "compat.algorithms.algorithm": "Algorithm",
@@ -29,7 +29,8 @@ _DEFINED = {
         MeanStdFilter MultiAgentObservationPreprocessor ObservationPreprocessor PrevActionsPrevRewards
         SingleAgentObservationPreprocessor""",
     "compat.core.default_modules": """DefaultAPPOTorchRLModule DefaultBCTorchRLModule DefaultDQNTorchRLModule
-        DefaultIMPALATorchRLModule DefaultPPORLModule DefaultPPOTorchRLModule DefaultSACTorchRLModule
+        DefaultIMPALATorchRLModule DefaultIQLTorchRLModule
+        DefaultPPORLModule DefaultPPOTorchRLModule DefaultSACTorchRLModule
         PPOTorchRLModule""",
     "compat.core.distributions": """TorchCategorical TorchDeterministic TorchDiagGaussian TorchDistribution
         TorchMultiCategorical TorchMultiDistribution TorchSquashedGaussian""",
@@ -39,7 +40,8 @@ _DEFINED = {
     "compat.algorithms.experiments": "add_rllib_example_script_args run_rllib_example_script_experiment should_stop",
     "compat.algorithms.groups": "EnvRunnerGroup LearnerGroup WorkerSet",
     "compat.core.layers": "get_activation_fn normc_initializer same_padding valid_padding",
-    "compat.core.learners": """APPOTorchLearner DQNTorchLearner IMPALATorchLearner Learner MARWILTorchLearner
+    "compat.core.learners": """APPOTorchLearner CQLTorchLearner IQLTorchLearner
+        DQNTorchLearner IMPALATorchLearner Learner MARWILTorchLearner
         PPOTorchLearner SACTorchLearner TorchLearner""",
     "compat.metrics": "MetricsLogger",
     "compat.core.modules": """Columns InferenceOnlyAPI MultiRLModule QNetAPI RLModule SampleBatch TargetNetworkAPI

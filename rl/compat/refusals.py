@@ -24,7 +24,7 @@ OFFLINE = "Record and read episodes as docs/offline.md shows; offline_data(input
 SHARING = "To share layers, give the modules the same `shared_encoder` in model_config (docs/models.md)."
 WRAPPER = "Use a Gymnasium wrapper inside the env's factory."
 RUNNER = "Make the env a gymnasium.Env or a MultiAgentEnv, and override Algorithm.make_env_runner_group for the rest."
-OTHER_ALGORITHM = "This algorithm is missing. There are PPO, APPO, IMPALA, DQN, SAC, BC and MARWIL."
+OTHER_ALGORITHM = "This algorithm is missing. There are PPO, APPO, IMPALA, DQN, SAC, BC, MARWIL, CQL and IQL."
 
 
 def _each(advice: str, names: str) -> dict[str, str]:
@@ -32,9 +32,10 @@ def _each(advice: str, names: str) -> dict[str, str]:
 
 
 MISSING_ALGORITHMS = {
-    **_each(OTHER_ALGORITHM, "DreamerV3 CQL IQL ES ARS QMIX QMix MADDPG MAML AlphaZero SlateQ"),
+    **_each(OTHER_ALGORITHM, "DreamerV3 ES ARS QMIX QMix MADDPG MAML SlateQ"),
+    "AlphaZero": "Use rl.AlphaZeroConfig, which has settings of its own.",
     **_each("This algorithm is missing. PPO does the same job.", "PG A2C A3C DDPPO"),
-    **_each("This algorithm is missing. SAC does the same job.", "DDPG TD3 APEX_DDPG ApexDDPG"),
+    **_each("Use rl.TD3Config, which has settings of its own, or SAC.", "DDPG TD3 APEX_DDPG ApexDDPG"),
     **_each("This algorithm is missing. DQN does the same job.", "APEX Apex ApexDQN SimpleQ R2D2"),
 }
 REFUSED = {

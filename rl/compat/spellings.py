@@ -113,7 +113,6 @@ EXPLORATIONS = ("EpsilonGreedy", "StochasticSampling")
 FILTER = "Give 'MeanStdFilter', or write it as an rl.Connector."
 FILTERS = ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter")
 _ENDS = "End each episode in the env. A truncation is bootstrapped, and a termination is not."
-_FEEDFORWARD = "DQN here has neither distributional values nor noisy layers. Drop it."
 _LOSS = "Subclass the algorithm's learner, and override compute_loss_for_module."
 _ACTIONS = "Change actions in a gymnasium.ActionWrapper, or in your env's step()."
 # By setting: the value at which it changes nothing, and what to do in place of any other.
@@ -139,8 +138,7 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "input_read_sample_batches": (False, refusals.OFFLINE),
     "use_critic": (True, _LOSS),
     "vtrace": (True, "IMPALA and APPO always use V-trace. Use PPO for GAE."),
-    "num_atoms": (1, _FEEDFORWARD),
-    "noisy": (False, _FEEDFORWARD),
+    "lagrangian": (False, "CQL's penalty has the fixed weight min_q_weight. Drop it."),
     "burn_in_len": (0, "A replayed sequence starts from its stored state. Drop it."),
     "bc_logstd_coeff": (0, _LOSS),
     "burnin_len": (0, "A sequence starts from its episode's start. Drop it."),
@@ -173,7 +171,7 @@ _NO_EFFECT = {
         optimizer remote_worker_envs remote_env_batch_wait_ms compress_observations
         policy_map_capacity policy_map_cache _fake_gpus fake_sampler policy_states_are_swappable sample_async
         use_worker_filter_stats update_worker_filter_stats synchronize_filters sampler_perf_stats_ema_coef
-        num_multi_gpu_tower_stacks minibatch_buffer_size simple_optimizer _disable_action_flattening v_min v_max sigma0
+        num_multi_gpu_tower_stacks minibatch_buffer_size simple_optimizer _disable_action_flattening lagrangian_thresh
         _disable_initialize_loss_from_dummy_batch categorical_distribution_temperature ope_split_batch_by_episode
         worker_side_prioritization prioritized_replay_eps replay_mode use_state_preprocessor auto_wrap_old_gym_envs
         num_aggregation_workers collect_metrics_timeout logger_config logger_creator memory_per_worker""",

@@ -127,7 +127,7 @@ class OwnPolicy(compat.Policy):
         (lambda: PPOConfig().multi_agent(policies={"a": compat.PolicySpec(OwnPolicy)}).build(), "RLModule"),
         (compat.DreamerV3Config, "PPO, APPO"),
         (lambda: compat.get_algorithm_class("DreamerV3"), "PPO, APPO"),
-        (lambda: compat.DQNConfig().training(num_atoms=51), "num_atoms=51.*Drop it"),
+        (lambda: compat.CQLConfig().training(lagrangian=True), "lagrangian=True.*Drop it"),
         (lambda: PPOConfig().evaluation(evaluation_duration="auto"), "episodes or timesteps"),
         (lambda: PPOConfig().build_env_to_module_connector(), "load_policy"),
     ],
@@ -149,10 +149,17 @@ def test_checkpoints_are_ours_and_open_by_rllibs_paths(tiny, build, tmp_path, al
     torch.testing.assert_close(rl.load_policy(tmp_path).module.get_state(), weights)
 
 
-@pytest.mark.parametrize("algo", ["BC", "MARWIL"])
+@pytest.mark.parametrize("algo", ["BC", "MARWIL", "CQL", "IQL"])
 def test_offline_algorithms_train_on_a_recording(tiny, build, tmp_path, algo):
     with tiny(output=str(tmp_path), batch_mode="complete_episodes").build() as recorder:
         recorder.train()
     result = build(tiny(algo=algo, input_=str(tmp_path), evaluation_interval=1, evaluation_duration=2)).train()
     assert result["evaluation"]["env_runners"]["num_episodes"] == 2
     assert result["learners"]["default_policy"]["num_module_steps_trained"] >= 60
+
+
+def test_dqn_may_be_distributional_and_noisy_and_ignores_the_bounds_if_it_is_not(tiny, build):
+    algo = build(tiny(algo="DQN", num_atoms=5, v_min=100, v_max=104, noisy=True))
+    assert 100 <= algo.train()["learners"]["default_policy"]["qf_mean"] <= 104
+    assert algo.get_module().noise_size
+    tiny(algo="DQN", v_min=100, sigma0=0.1).validate()

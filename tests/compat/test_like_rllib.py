@@ -30,6 +30,8 @@ def test_the_defaults_are_rllibs(algo):
     known = {*vars(other), "train_batch_size_per_learner", "total_train_batch_size"} - NOT_COMPARABLE
     deprecated = {name for name, value in vars(other).items() if value == -1}
     shared = [name for name in known - deprecated - {*spellings.RENAMED} if name[0] != "_" and hasattr(ours, name)]
+    if algo == "CQL":  # RLlib's has a buffer that it never uses.
+        shared.remove("replay_buffer_config")
     assert len(shared) > 50
     assert {name: getattr(ours, name) for name in shared} == {name: getattr(other, name) for name in shared}
     assert ours.model_config.get("vf_share_layers") == other.model_config.get("vf_share_layers")

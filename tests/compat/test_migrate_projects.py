@@ -54,7 +54,7 @@ REWRITES = {
         run(
             "mine",
             stop=stop,
-            **tune_arguments(local_dir=out, checkpoint_freq=5),  # often
+            **tune_arguments("mine", local_dir=out, checkpoint_freq=5),  # often
         )
         """,
     ),
@@ -76,6 +76,10 @@ REWRITES = {
         RunConfig(**tune_arguments(storage_path="runs"), checkpoint_config=CheckpointConfig()), Trial
         tune.report(dict(score=1))
         """,
+    ),
+    "NumPy's aliases": (
+        "import gymnasium, numpy as np\nnp.zeros(1, np.float), np.NINF ** 2, np.float32\n",
+        "import gymnasium, numpy as np\nnp.zeros(1, float), (-np.inf) ** 2, np.float32\n",
     ),
     "Ray Train's own": (
         "from ray.train import RunConfig, ScalingConfig\nRunConfig()\n",
@@ -140,7 +144,7 @@ def test_hooks_that_are_never_called_are_listed(migrate):
 
 def test_settings_beside_the_script_are_listed_by_file_and_line(tmp_path, capsys):
     files = {
-        "a.yaml": "pole:\n  run: TD3\n  config:\n    framework: tf\n    env_config: {monitor: true}\n",
+        "a.yaml": "pole:\n  run: A3C\n  config:\n    framework: tf\n    env_config: {monitor: true}\n",
         "b.JSON": '{\r\n\t"num_sgd_iter": 3,\r\n\t"model": {"use_attention": {"grid_search": [false, true]}}\r\n}',
         "c.py": "SETTINGS = {\n    'train_batch_size': 3,\n    'soft_horizon': True,\n}\n",
         "d.yml": "\ufeffbase: &base\n  train_batch_size: !mine 3\n  decay: 0.9\n---\nother: &a [*a]\n",

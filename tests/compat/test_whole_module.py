@@ -89,3 +89,10 @@ def test_connectors_states_are_saved_and_reach_the_evaluation(tiny, build, tmp_p
     assert second.learner_group.get_state()["learner"]["learner_connectors"]["default_policy"] == {0: {"calls": 1}}
     second.evaluate()
     assert calls(second.eval_env_runner_group) > calls(first.env_runner_group)
+
+
+@pytest.mark.large
+def test_remote_runners_connectors_get_the_merged_state(tiny, build):
+    algorithm = build(tiny(env_to_module_connector=Counting, num_env_runners=2, num_cpus_per_env_runner=0))
+    algorithm.train()
+    assert calls(algorithm.env_runner_group) == [2000, 2000]

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from rl.algorithms import appo, bc, dqn, impala, marwil, ppo, sac
+from rl.algorithms import appo, bc, cql, dqn, impala, iql, marwil, ppo, sac
 from rl.compat.algorithms.algorithm import Algorithm
 from rl.compat.algorithms.config import AlgorithmConfig
 from rl.compat.core import learners
 from rl.compat.core.default_modules import (
     DefaultDQNTorchRLModule,
+    DefaultIQLTorchRLModule,
     DefaultPPOTorchRLModule,
     DefaultSACTorchRLModule,
     QFunctionModule,
@@ -169,12 +170,25 @@ class DQNConfig(_OffPolicyConfig, dqn.DQNConfig):
         "epsilon": [(0, 1.0), (10_000, 0.05)],
         "target_network_update_freq": 500,
         "tau": 1.0,
+        "v_min": -10.0,
+        "v_max": 10.0,
+        "sigma0": 0.5,
     }
 
     def module_options(self) -> Mapping[str, Any]:
-        return {"dueling": self.dueling, "double_q": self.double_q, "epsilon": self.epsilon, "num_atoms": 1}
+        read_by_users = {name: self[name] for name in ("double_q", "epsilon", "num_atoms")}
+        return {**dqn.DQNConfig.module_options(self), **read_by_users}
+
+    def core_settings(self) -> dict[str, Any]:
+        """Ours refuses a setting that does nothing, and RLlib's scripts often have these."""
+        idle = ["v_min", "v_max"] * (self.num_atoms == 1) + ["sigma0"] * (not self.noisy)
+        return super().core_settings() | {name: self._all_settings()[name].default for name in idle}
 
     def old_model_spec(self, model: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if self.num_atoms > 1 or self.noisy:
+            refuse(
+                "num_atoms or noisy with a custom_model", "Subclass DefaultDQNTorchRLModule, and replace its encoder."
+            )
         hiddens = vars(self)["model_config"].get("head_fcnet_hiddens", [256])  # Where `hiddens` has been folded.
         return ModelV2QFunction, {"model": model, "hiddens": hiddens}
 
@@ -248,6 +262,56 @@ class MARWILConfig(_OfflineConfig, marwil.MARWILConfig):
         return {**super().core_settings(), "batch_mode": "complete_episodes"}
 
 
+class _OfflineQConfig(_OfflineConfig):
+    also_read = ("dataset_num_iters_per_learner",)
+
+    def core_settings(self) -> dict[str, Any]:
+        """An iteration takes `dataset_num_iters_per_learner` gradient steps, each on a batch of as many new rows."""
+        rows = self.total_train_batch_size * (self.get("dataset_num_iters_per_learner") or 1)
+        return {
+            **super().core_settings(),
+            "env_steps_per_update": rows if self.env_steps_per_update == "auto" else self.env_steps_per_update,
+            "training_intensity": self.training_intensity or "auto",
+            "num_steps_sampled_before_learning_starts": 0,
+            "replay_buffer_config": {"capacity": self.replay_buffer_config["capacity"]},
+        }
+
+
+class CQLConfig(_OfflineQConfig, cql.CQLConfig):
+    """CQL's settings, with RLlib's defaults and spellings."""
+
+    core_class = cql.CQLConfig
+    default_learner_class = learners.CQLTorchLearner
+    default_module_class = DefaultSACTorchRLModule
+    rllib_defaults = {
+        **SACConfig.rllib_defaults,
+        "batch_mode": "truncate_episodes",
+        "env_steps_per_update": "auto",
+        "min_sample_timesteps_per_iteration": 0,
+        "bc_iters": 20_000,
+        "lr": 3e-4,
+        "actor_lr": 1e-4,
+        "critic_lr": 1e-3,
+        "alpha_lr": 1e-3,
+    }
+
+
+class IQLConfig(_OfflineQConfig, iql.IQLConfig):
+    """IQL's settings, with RLlib's defaults and spellings."""
+
+    core_class = iql.IQLConfig
+    default_learner_class = learners.IQLTorchLearner
+    default_module_class = DefaultIQLTorchRLModule
+    rllib_defaults = {
+        **_OfflineConfig.rllib_defaults,
+        "lr": None,
+        "beta": 0.1,
+        "expectile": 0.8,
+        "target_network_update_freq": 0,
+        "tau": 1.0,
+    }
+
+
 class PPO(Algorithm, ppo.PPO):
     """`rl.PPO` with RLlib's methods."""
 
@@ -288,6 +352,18 @@ class MARWIL(Algorithm, marwil.MARWIL):
     """`rl.MARWIL` with RLlib's methods."""
 
     default_config_class = MARWILConfig
+
+
+class CQL(Algorithm, cql.CQL):
+    """`rl.CQL` with RLlib's methods."""
+
+    default_config_class = CQLConfig
+
+
+class IQL(Algorithm, iql.IQL):
+    """`rl.IQL` with RLlib's methods."""
+
+    default_config_class = IQLConfig
 
 
 Impala, ImpalaConfig = IMPALA, IMPALAConfig

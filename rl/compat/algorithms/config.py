@@ -79,6 +79,7 @@ class AlgorithmConfig(core.AlgorithmConfig):
 
     core_class: ClassVar[type[core.AlgorithmConfig]] = core.AlgorithmConfig
     rllib_defaults: ClassVar[dict[str, Any]] = {}
+    also_read: ClassVar[tuple[str, ...]] = ()  # Settings that have no effect on the other algorithms.
 
     def __init__(self, algo_class: Any = None) -> None:
         own = dict(vars(self))  # A subclass may set attributes before it calls this.
@@ -279,7 +280,7 @@ class AlgorithmConfig(core.AlgorithmConfig):
             spellings.translated(name, SUPERSEDED[name])
         elif is_new and name in FOLDED:
             spellings.translated(name, FOLDED[name])
-        elif is_new and name in NO_EFFECT and name not in self.declared_settings():
+        elif is_new and name in NO_EFFECT and name not in (*self.declared_settings(), *self.also_read):
             spellings.no_effect(name, NO_EFFECT[name])
         elif is_new and name in self.not_applicable:
             spellings.no_effect(name, f"it does not apply to {type(self).__name__}")

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from rl.compat.refusals import POLICY, refuse
 from rl.compat.spellings import no_effect
 from rl.metrics import flatten
 from rl.run.results import RETURN
@@ -121,9 +120,9 @@ def _apply(args: argparse.Namespace, config: Any) -> None:
     import torch
 
     if args.old_api_stack:
-        refuse("--old-api-stack", POLICY)
+        config.api_stack(enable_rl_module_and_learner=False)
     for name in [name for name in ("enable_new_api_stack", "local_mode") if getattr(args, name)]:
-        no_effect(f"--{name.replace('_', '-')}", "there is one API, and --no-tune runs in this process")
+        no_effect(f"--{name.replace('_', '-')}", "the current API is the default, and --no-tune runs in this process")
     given = {name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None}
     if args.evaluation_interval:
         given |= {name: getattr(args, name) for name in _EVALUATION}

@@ -37,8 +37,13 @@ def as_trainable(trainable: Any) -> Any:
     return adapter
 
 
-def tune_arguments(**given: Any) -> dict[str, Any]:
-    """Keywords for Tune's `run`, `Experiment` or `RunConfig`, with our algorithms, and none that Ray removed."""
+def tune_arguments(named_after: Any = None, **given: Any) -> dict[str, Any]:
+    """Keywords for Tune's `run`, `Experiment` or `RunConfig`, with our algorithms, and none that Ray removed.
+
+    `named_after` is the trainable of a run without a name. While Tune had `local_dir`, a string named the run's folder.
+    """
+    if isinstance(named_after, str):
+        given.setdefault("name", named_after)
     for name in given.keys() & {"run", "run_or_experiment", "trainable"}:
         given[name] = as_trainable(given[name])
     if folder := given.pop("local_dir", None) or given.get("storage_path"):

@@ -8,6 +8,7 @@ from rl.tune import AlgorithmTrainable
 
 
 class Trial(AlgorithmTrainable):
+    algorithm: Any
     algorithm_class: ClassVar[Any]
     _models: ClassVar[dict[str, Any]] = {}  # The script's `ModelCatalog`: a trial's process has registered nothing.
 

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
+from rl.algorithms.iql.iql import IQLModule
 from rl.compat.core.layers import Convolutions, FusedCritic, Options, dense, filters_for, initialized
 from rl.compat.core.model_config import DefaultModelConfig
 from rl.compat.core.modules import Columns, TorchRLModule, ValueFunctionAPI
@@ -33,6 +34,7 @@ _PASSED_ON = [
     "centralized_critic",
     "shared_encoder",
     "dueling",
+    "atoms",
     "twin_q",
     "initial_alpha",
 ]
@@ -130,7 +132,7 @@ class DefaultDQNTorchRLModule(_WithRLlibLayers, DQNModule):
     """Its acting passes also return `actions`. A subclass may override `compute_q_values`."""
 
     ignored = ("head_fcnet_use_layernorm", "free_log_std")
-    set_by_config = ("double_q", "epsilon", "num_atoms", "q_function")
+    set_by_config = ("double_q", "epsilon", "num_atoms", "sigma0", "q_function")
 
     def setup(self) -> None:
         options = self._options()
@@ -211,3 +213,14 @@ class DefaultSACTorchRLModule(_WithRLlibLayers, SACModule):
         head = dense(size, of_policy | plain if self.is_discrete else of_policy, "head_fcnet", count)
         self.pi = nn.Sequential(layers, head)
         self.qf, self.qf_twin = critic(), self.qf_twin and critic()
+
+
+class DefaultIQLTorchRLModule(_WithRLlibLayers, IQLModule):
+    """Our own IQL module, with the sizes and activations of RLlib's options."""
+
+    ignored = (*_HEAD_INITIALIZERS, "fcnet_kernel_initializer", "fcnet_bias_initializer", "fcnet_use_layernorm")
+
+    def setup(self) -> None:
+        options = self._options()
+        passed = ("fcnet_activation", "head_fcnet_activation", "conv_filters", "conv_activation")
+        self._set_up_ours(super().setup, options, **{name: options[name] for name in passed})

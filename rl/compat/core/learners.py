@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl.algorithms import appo, bc, dqn, impala, marwil, ppo, sac
+from rl.algorithms import appo, bc, cql, dqn, impala, iql, marwil, ppo, sac
 from rl.compat.core.modules import Columns, MultiRLModule
 from rl.compat.env.pipelines import LearnerPipeline, load_states, states_of
 from rl.compat.metrics import MetricsLogger
@@ -180,7 +180,7 @@ class Learner(core.Learner):
         losses = model.custom_loss([loss], minibatch)
         if self.is_last_minibatch:
             self.metrics.log_dict(model.metrics(), key=(module_id, "model"), window=1)
-        return sum(losses) if isinstance(losses, list | tuple) else losses
+        return sum(losses[1:], losses[0]) if isinstance(losses, list | tuple) else losses
 
     def _overrides(self, *hooks: str) -> bool:
         return any(getattr(type(self), hook) is not getattr(Learner, hook) for hook in hooks)
@@ -245,3 +245,11 @@ class BCTorchLearner(TorchLearner, bc.BCLearner):
 
 class MARWILTorchLearner(TorchLearner, marwil.MARWILLearner):
     """`rl.MARWILLearner` with RLlib's hooks."""
+
+
+class CQLTorchLearner(TorchLearner, cql.CQLLearner):
+    """`rl.CQLLearner` with RLlib's hooks."""
+
+
+class IQLTorchLearner(TorchLearner, iql.IQLLearner):
+    """`rl.IQLLearner` with RLlib's hooks."""

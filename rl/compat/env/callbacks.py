@@ -146,10 +146,10 @@ def _log_custom_metrics(data: Mapping[str, Any], runner: Any) -> None:
             for how, reduce in ("mean", np.nanmean), ("min", np.nanmin), ("max", np.nanmax):
                 key = "custom_metrics", f"{name}_{how}"
                 runner.metrics.log_value(key, float(reduce(value)), reduce=how, window=window)
-    for field, key in ("hist_data", "hist_stats"), ("media", "episode_media"):
+    for field, group in ("hist_data", "hist_stats"), ("media", "episode_media"):
         for name, values in data.get(field, {}).items():
             for value in values if field == "hist_data" else [values]:
-                runner.metrics.log_value((key, name), value, reduce="item_series")
+                runner.metrics.log_value((group, name), value, reduce="item_series")
 
 
 def dispatcher(classes: Any, functions: Mapping[str, Any]) -> Dispatcher:

@@ -72,8 +72,8 @@ def _migrate_file(file: Path, project: Project, write: bool) -> tuple[bool, list
         advice = "Notebooks are not rewritten. Import these names from rl.compat."
         return False, [(number, advice) for number, line in enumerate(source.splitlines(), 1) if b"ray.rllib" in line]
     old = cst.parse_module(source)
-    if not re.search(rb"\bray\b|\brl\b", source):
-        return False, review(old, project)  # It may hold a config, or an env.
+    if not re.search(rb"\bray\b|\brl\b|\bgym(nasium)?\b", source):
+        return False, review(old, project)  # It may hold a config.
     if old.bytes != source:  # LibCST loses a last lone carriage return.
         old = old.with_changes(has_trailing_newline=True)
     new = rewrite(old, project)

@@ -41,7 +41,7 @@ _NOT_COPIED = [
     "_prior_exploration_config",
 ]
 # Without these, the policy would act differently.
-_ESSENTIAL = ("num_atoms", "_module_to_env_connector", "add_default_connectors_to_module_to_env_pipeline")
+_ESSENTIAL = ("_module_to_env_connector", "add_default_connectors_to_module_to_env_pipeline")
 _MODEL_OPTIONS = (*vars(DefaultModelConfig()), "dueling", "twin_q")
 _IN_THIS_PROCESS: dict[str, Any] = {
     **dict.fromkeys(["num_env_runners", "num_learners", "evaluation_num_env_runners", "num_gpus_per_learner"], 0),
@@ -87,6 +87,8 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
             if name in _ESSENTIAL:
                 raise
             say(f"Left out {name.lstrip('_')}: {error}")
+    if family == "DQN" and (config.num_atoms > 1 or config.noisy):
+        raise ValueError(f"{saved.folder} has num_atoms or noisy, whose networks cannot be converted. Train it anew.")
     specs: dict[str, Any] = {module_id: _spec(saved, module_id) for module_id in saved.module_ids}
     config.update_from_dict({"policies": list(specs), "rl_module_spec": MultiRLModuleSpec(specs)})
     _, _, arguments = saved.constructor(saved.pipeline_folder())

@@ -1,4 +1,4 @@
-"""What Ray itself has moved or removed since most RLlib scripts were written."""
+"""What Ray itself, and NumPy, have moved or removed since most RLlib scripts were written."""
 
 from rl.compat.names import CHECKPOINT_KEYWORDS
 
@@ -29,6 +29,12 @@ _ONCE_SHARED = {
 TRANSLATED_KEYWORDS = ("local_dir", *CHECKPOINT_KEYWORDS)
 # `ray.init` no longer takes these, and a run is the same without them.
 IDLE_INIT_KEYWORDS = ("local_mode", "webui_host", "include_webui", "redis_max_memory", "memory", "num_redis_shards")
+# Each is the same object as its replacement was. The braces stand for the script's name for NumPy.
+NUMPY_ALIASES = {
+    **{name: name for name in ("int", "float", "object")},
+    **dict.fromkeys(["Inf", "Infinity", "infty", "PINF"], "{}.inf"),
+    **{"NINF": "(-{}.inf)", "NaN": "{}.nan", "product": "{}.prod", "bool8": "{}.bool_", "float_": "{}.float64"},
+}
 
 _LOGGER = "Tune writes JSON, CSV and TensorBoard logs by itself, and takes a LoggerCallback for more."
 _LOGGERS = ("Logger", "UnifiedLogger", "DEFAULT_LOGGERS", "NoopLogger", "JsonLogger", "CSVLogger", "TBXLogger")

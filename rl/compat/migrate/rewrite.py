@@ -5,7 +5,7 @@ from typing import Any
 
 import libcst as cst
 
-from rl.compat.migrate.ray_changes import IDLE_INIT_KEYWORDS, TRANSLATED_KEYWORDS
+from rl.compat.migrate.ray_changes import IDLE_INIT_KEYWORDS, NUMPY_ALIASES, TRANSLATED_KEYWORDS
 from rl.compat.migrate.source import COMPAT, RLLIB, Project, Script, compat_name, dotted, imported, within
 from rl.compat.names import ALGORITHM_NAMES, CHECKPOINT_KEYWORDS
 
@@ -54,6 +54,9 @@ class _Rewriter(cst.CSTTransformer):
         """`ray.rllib.algorithms.ppo.PPOConfig`, or the same through a module imported under another name."""
         full, first = self._script.full_name(original_node), dotted(original_node).partition(".")[0]
         name, last = compat_name(full), original_node.attr.value
+        if full.rpartition(".")[0] == "numpy" and last in NUMPY_ALIASES:
+            new = cst.parse_expression(NUMPY_ALIASES[last].format(dotted(original_node.value)))
+            return new.with_changes(lpar=[*updated_node.lpar, *new.lpar], rpar=[*new.rpar, *updated_node.rpar])
         # Through a package that has moved, only a class is told from a module inside it.
         home = self._script.moved(full) if full.rpartition(".")[0].islower() else None
         if home and (last[0].isupper() or home == "ray.tune"):
@@ -78,7 +81,7 @@ class _Rewriter(cst.CSTTransformer):
         if function in TAKES_TRAINABLE:
             args = _mapped(args, *TAKES_TRAINABLE[function], self._as_trainable)
         if function in (*TAKES_OLD_KEYWORDS, "Tuner"):
-            args = self._with_translated_keywords(args)
+            args = self._with_translated_keywords(args, _name_of_run(updated_node) if function == "run" else [])
         return updated_node.with_changes(args=args)
 
     def leave_Module(self, original_node: cst.Module, updated_node: cst.Module) -> cst.Module:
@@ -92,7 +95,7 @@ class _Rewriter(cst.CSTTransformer):
         added = [cst.parse_statement(f"from {module} import {', '.join(sorted(names))}") for module, names in needed]
         return updated_node.with_changes(body=[*body[:at], *added, *body[at:]])
 
-    def _with_translated_keywords(self, args: list[cst.Arg]) -> list[cst.Arg]:
+    def _with_translated_keywords(self, args: list[cst.Arg], more: list[cst.Arg]) -> list[cst.Arg]:
         """Pass the keywords that Tune no longer takes, and any that come from a dict, through `tune_arguments`."""
 
         def is_old(arg: cst.Arg) -> bool:
@@ -106,7 +109,7 @@ class _Rewriter(cst.CSTTransformer):
         joins = any(dotted(arg.keyword) in CHECKPOINT_KEYWORDS or arg.star == "**" for arg in args)
         moved = [arg for arg in args if is_old(arg) or (joins and dotted(arg.keyword) == "checkpoint_config")]
         inner = [arg.with_changes(comma=cst.MaybeSentinel.DEFAULT, whitespace_after_arg=_NOTHING) for arg in moved]
-        call = cst.Call(self._own_import(ARGUMENTS), inner)
+        call = cst.Call(self._own_import(ARGUMENTS), [*more, *inner])
         last = moved[-1].with_changes(value=call, keyword=None, equal=cst.MaybeSentinel.DEFAULT, star="**")
         return [last if arg is moved[-1] else arg for arg in args if not any(arg is own for own in moved[:-1])]
 
@@ -184,6 +187,15 @@ class _Rewriter(cst.CSTTransformer):
 
 def _calls(node: cst.CSTNode, name: str) -> bool:
     return isinstance(node, cst.Call) and dotted(node.func).rstrip("_").endswith(name)
+
+
+def _name_of_run(call: cst.Call) -> list[cst.Arg]:
+    """The trainable, if the script may count on its naming the folder under `local_dir`."""
+    keywords = {dotted(arg.keyword) or arg.star for arg in call.args}
+    if "local_dir" not in keywords or keywords & {"name", "**"} or call.args[0].keyword:
+        return []
+    value = call.args[0].value
+    return [cst.Arg(value)] if dotted(value) or isinstance(value, cst.SimpleString) else []
 
 
 def _is_metric(arg: cst.Arg) -> bool:

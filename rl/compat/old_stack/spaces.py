@@ -43,7 +43,7 @@ class Preprocessor:
         self.size = sum(flat_size(leaf) for _, leaf in leaf_spaces(self.original))
         if not isinstance(self.original, spaces.Box):
             self.observation_space = spaces.Box(-1.0, 1.0, (self.size,), np.float32)
-            self.observation_space.original_space = self.original  # type: ignore[attr-defined]
+            self.observation_space.original_space = self.original
         self.shape = self.observation_space.shape
 
     def transform(self, observation: Any) -> np.ndarray:
