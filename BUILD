@@ -259,6 +259,15 @@ py_test(
 )
 
 py_test(
+    name = "llm_own_agent",
+    size = "medium",
+    srcs = ["examples/llm_own_agent.py"],
+    args = ["--as-test"],
+    main = "examples/llm_own_agent.py",
+    tags = ["grpo", "llm"],
+)
+
+py_test(
     name = "llm_digit_sums",
     size = "large",
     srcs = ["examples/llm_digit_sums.py"],

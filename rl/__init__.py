@@ -24,6 +24,7 @@ _MODULES = {
     "rl.algorithms.marwil": ["MARWIL", "MARWILConfig", "MARWILLearner"],
     "rl.algorithms.ppo": ["PPO", "PPOConfig", "PPOLearner"],
     "rl.algorithms.sac": ["SAC", "SACConfig", "SACLearner", "SACModule"],
+    "rl.algorithms.dpo": ["DPO", "DPOConfig"],
     "rl.algorithms.sft": ["SFT", "SFTConfig"],
     "rl.algorithms.td3": ["TD3", "TD3Config", "TD3Learner", "TD3Module"],
     "rl.algorithms.td3bc": ["TD3BC", "TD3BCConfig", "TD3BCLearner"],

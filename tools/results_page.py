@@ -15,7 +15,7 @@ from rl.llm.toy_rewards import letters
 from rl.metrics import flatten
 
 PAGE = Path(__file__).parent.parent / "docs/results.md"
-LLMS, OFFLINE = ("GRPO", "SFT"), ("BC", "MARWIL", "IQL", "CQL", "TD3BC")
+LLMS, OFFLINE = ("GRPO", "SFT", "DPO"), ("BC", "MARWIL", "IQL", "CQL", "TD3BC")
 OTHERS = tuple(algo for algo in ALGORITHMS if algo not in LLMS)
 HEAD = """# Results
 
@@ -118,6 +118,9 @@ TABLES = [
             "alpha_value alpha_loss target_entropy": "The temperature, its loss, and the entropy that it aims for",
             "moving_avg_sqd_adv_norm": "The running mean of squared advantages",
             "kl_loss": "The KL to the reference, with a `kl_coeff`",
+            "distill_loss": "The divergence from the `teacher`, before its weight",
+            "chosen_reward rejected_reward": "`beta` times each reply's log-ratio to the reference",
+            "accuracy": "The share of pairs in which the chosen reply's reward is the higher",
             "clip_fraction": "The share of sampled tokens that were clipped",
             "mismatch_kl": "The mean of ρ − ln ρ − 1: how far the sampler was from the trainer",
             "tokens_per_s tokens_per_s_per_learner": "The batch's tokens, prompts included, over the update's time",
@@ -125,9 +128,9 @@ TABLES = [
     ),
     Table(
         "`league`",
-        "With [`self_play()`](multi-agent.md#the-league).",
+        "With [`self_play()`](multi-agent.md#the-league), or a language model's [game](llm-games.md).",
         "league/",
-        tuple(algo for algo in OTHERS if algo not in (*OFFLINE, "TD3")),
+        (*(algo for algo in OTHERS if algo not in (*OFFLINE, "TD3")), "GRPO"),
         {
             "size": "The number of opponents",
             "win_rate": "`main`'s score in its last 200 league games since the last snapshot. A draw is half.",
@@ -155,7 +158,7 @@ TABLES = [
             "episode_return_mean": "`overall/reward_mean`",
             "num_episodes num_failed num_tokens_sampled": "Counts",
             "num_flagged/FILTER": "Episodes that each [filter](llm.md#filters) flagged",
-            "num_dropped/CAUSE": "Episodes not trained on: `failed`, `too_old` or a filter's name",
+            "num_dropped/CAUSE": "Episodes not trained on: `failed`, `too_old`, `no_turn` or a filter's name",
             "num_episodes_lifetime/STATE": "`started` = `trained` + `dropped` + `in_flight`",
             "staleness_mean staleness_max": "Steps since the oldest fresh-pool token of each trained episode",
             "stale_turn_rate": "The share of turns from the stale pool",
@@ -240,9 +243,17 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
             yield short(algo, input_=folder / env, evaluation_config={"input_": folder / env})
 
     task = rl.llm.Task("letters", ["a", "b"], validation=["c"], reward_funcs=letters)
-    grpo = {"tasks": task, "group_size": 2, "max_new_tokens": 2, "max_lag": 0, "filters": {"zero_advantage": "monitor"}}
-    grpo |= {"kl_coeff": 0.1, "evaluation_interval": 1}
-    for algo, own in {"GRPO": grpo, "SFT": {"data": [{"prompt": "a", "completion": "b"}]}}.items():
+    tasks = [task, rl.llm.packs.open_spiel("matrix_rps", validation_size=1, illegal_move="random")]
+    grpo = {
+        "tasks": tasks,
+        "group_size": 4,
+        "max_new_tokens": 2,
+        "max_lag": 0,
+        "filters": {"zero_advantage": "monitor"},
+    }
+    grpo |= {"kl_coeff": 0.1, "evaluation_interval": 1, "teacher": "tiny"}
+    written = {"data": [{"prompt": "a", "completion": "b", "chosen": "b", "rejected": "c"}]}
+    for algo, own in {"GRPO": grpo, "SFT": written, "DPO": written}.items():
         shared = {"model": "tiny", "prompts_per_batch": 1, "console": False, "save_interval": 1}
         yield rl.AlgorithmConfig(algo).update_from_dict({**shared, **own, "save_path": folder / algo})
 

@@ -12,7 +12,7 @@ from rl.config.wording import describe
 from rl.services.job import SECTIONS
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
-LLMS = ("GRPO", "SFT")
+LLMS = ("GRPO", "SFT", "DPO")
 HEAD = """# Settings
 
 Each section is a method of `AlgorithmConfig`, and each setting is a typed keyword of it and an attribute of the config.

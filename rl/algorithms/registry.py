@@ -8,7 +8,7 @@ from rl.errors import suggest
 ALGORITHMS = (
     *("PPO", "IMPALA", "APPO", "DQN", "SAC", "TD3"),
     *("BC", "MARWIL", "IQL", "CQL", "TD3BC"),
-    *("AlphaZero", "GRPO", "SFT"),
+    *("AlphaZero", "GRPO", "SFT", "DPO"),
 )
 
 

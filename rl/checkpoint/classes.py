@@ -27,6 +27,7 @@ UNLISTED = {
     "rl:ActorCriticLearner": "rl.algorithms.common.actor_critic",
     "rl:Adam": "rl.core.learner.adam",
     "rl:CausalLMModule": "rl.llm.model.module",
+    "rl:DPOLearner": "rl.algorithms.dpo.learner",
     "rl:KLPenaltyLearner": "rl.algorithms.common.actor_critic",
     "rl:LLMAlgorithm": "rl.algorithms.common.llm.algorithm",
     "rl:LLMConfig": "rl.algorithms.common.llm.config",

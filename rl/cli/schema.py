@@ -18,7 +18,7 @@ from rl.run.results import LIMITS, PARTS
 from rl.training.validation import EVALUATION_SETTINGS
 
 DIALECT = "http://json-schema.org/draft-07/schema#"  # The one that editors support best.
-LANGUAGE_MODELS = ("GRPO", "SFT")
+LANGUAGE_MODELS = ("GRPO", "SFT", "DPO")
 _OWN_ALGORITHM = {"type": "string", "pattern": NAME_PATTERN}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from rl.algorithms.grpo import GRPOConfig
 from rl.algorithms.grpo.assembly import make_runner, validation_sampling
+from rl.llm.packs.settings import with_packs
 from rl.llm.remote.chat_api import ChatAPI
 from rl.llm.remote.http import Http
 from rl.llm.rollout.conversation import Limits
@@ -21,7 +22,7 @@ from rl.training.assembly import share_of
 
 def evaluate(job: Job, url: str | None, model: str | None) -> tuple[str, Validation]:
     """The model's name, and how it did on the validation rows. If no task has any, it plays the training rows."""
-    if not (isinstance(job.config, GRPOConfig) and (tasks := load_tasks(job.config.tasks))):
+    if not (isinstance(job.config, GRPOConfig) and (tasks := load_tasks(with_packs(job.config.tasks)))):
         raise ValueError("There are no tasks to evaluate on. Set environment.tasks, with algo GRPO.")
     held_out = any(task.validation_rows for task in tasks)
     rows = [

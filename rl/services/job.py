@@ -9,8 +9,8 @@ import pydantic
 
 from rl.algorithms.common.llm.config import LLMConfig
 from rl.algorithms.config_file import from_document
+from rl.algorithms.dpo import DPOConfig
 from rl.algorithms.grpo import GRPOConfig
-from rl.algorithms.sft import SFTConfig
 from rl.config.documents import read_document, with_overrides
 from rl.errors import suggest
 from rl.llm.remote.agentrl import remote_task
@@ -66,7 +66,7 @@ def read_job(file: str | None, overrides: Sequence[str] = (), seed: int | None =
         raise ValueError(f"{where}{error}") from error
     config = from_document(document, file)[0]
     if not isinstance(config, LLMConfig):
-        raise ValueError(f"{where}algo is {document['algo']!r}, which trains no language model. Give GRPO or SFT.")
+        raise ValueError(f"{where}algo is {document['algo']!r}, which trains no language model. Give GRPO, SFT or DPO.")
     return Job(config if seed is None else config.debugging(seed=seed), has_services=has_services, **services)
 
 
@@ -77,7 +77,7 @@ def without_ray_generators(planned: GRPOConfig) -> GRPOConfig:
 
 
 def _sections_by_name() -> dict[str, str]:
-    declared = SFTConfig.declared_settings() | GRPOConfig.declared_settings()
+    declared = DPOConfig.declared_settings() | GRPOConfig.declared_settings()
     own = {name: section for section, settings in SECTIONS.items() for name in settings.model_fields}
     return own | {name: setting.section for name, setting in declared.items()}
 

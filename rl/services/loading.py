@@ -35,7 +35,7 @@ def is_for_llm(document: Mapping[str, Any], algo: str | None = None) -> bool:
         return isinstance(document.get(section), dict) and name in document[section]
 
     return (
-        str(algo or document.get("algo")).strip().upper() in ("GRPO", "SFT")
+        str(algo or document.get("algo")).strip().upper() in ("GRPO", "SFT", "DPO")
         or has("rl_module", "model")
         or has("environment", "tasks")
         or any(name in document for name in SERVICES)

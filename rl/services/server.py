@@ -9,6 +9,7 @@ from rl.algorithms.common.llm.saved import SavedWeights, require_same_model
 from rl.algorithms.grpo.assembly import make_pool
 from rl.checkpoint.checkpoint import Checkpoint
 from rl.llm.generation.generator import EmbeddedGenerator
+from rl.llm.packs.settings import with_packs
 from rl.llm.remote.shared_folder import SharedFolder
 from rl.llm.rollout.conversation import Limits
 from rl.llm.server.inference import Inference
@@ -49,7 +50,7 @@ def inference_app(job: Job, exits: ExitStack) -> tuple[FastAPI, str]:
 
 def task_app(job: Job) -> tuple[FastAPI, str]:
     config = job.config
-    if not (tasks := load_tasks(vars(config).get("tasks", []))):
+    if not (tasks := load_tasks(with_packs(vars(config).get("tasks", [])))):
         raise ValueError("There are no tasks to serve. Set environment.tasks.")
     limits = Limits(max_turns=config.max_turns, env_timeout_s=config.env_timeout_s)
     routes = TaskRoutes(tasks, limits, job.server, job.encoder())

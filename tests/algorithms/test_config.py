@@ -21,7 +21,7 @@ def test_every_public_name_imports_and_is_documented():
         assert getattr(rl, name).__doc__, name
 
 
-@pytest.mark.parametrize("algo", [*EVERY, "GRPO", "SFT"])
+@pytest.mark.parametrize("algo", [*EVERY, "GRPO", "SFT", "DPO"])
 def test_a_config_turned_into_a_dict_and_back_is_equal(algo):
     specs = rl.MultiRLModuleSpec({"a": rl.RLModuleSpec(model_config=rl.DefaultModelConfig(use_lstm=True))})
     sizes = {"train_batch_size_per_learner": 1001, "minibatch_size": 77, "rollout_fragment_length": 13}

@@ -41,7 +41,7 @@ def test_none_is_left_out():
     assert {name for name in dir(rl.Algorithm) if name[0] != "_"} == {*CALLS, *READ, *HOOKS}
 
 
-@pytest.mark.parametrize("name", [*EVERY, "GRPO", "SFT"])
+@pytest.mark.parametrize("name", [*EVERY, "GRPO", "SFT", "DPO"])
 def test_each_works_or_refuses_with_a_reason(build, tmp_path, name):
     config = small(algo=name, evaluation_duration=2) if name in EVERY else fixture_config(name)
     if name in OFFLINE:
@@ -50,7 +50,7 @@ def test_each_works_or_refuses_with_a_reason(build, tmp_path, name):
     assert [member for member in (*ATTRIBUTES, *READ) if not hasattr(algo, member)] == []
     assert (algo.env_runner is None) == (name not in EVERY)
     refusals = {"add_module": "needs a multi-agent env", "remove_module": "the only module"}
-    refusals |= {"evaluate": "no rewards"} if name == "SFT" else {}
+    refusals |= {"evaluate": "no rewards"} if name in ("SFT", "DPO") else {}
     for member, call in CALLS.items():
         if member in refusals:
             with pytest.raises(ValueError, match=refusals[member]):

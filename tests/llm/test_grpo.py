@@ -176,7 +176,8 @@ def fixture_config(algo):
     """What the checkpoints in tests/fixtures were saved from, after one step."""
     lora = {"lora_rank": 1, "lora_targets": ["v_proj"], "console": False, "lr": 0.01, "seed": 0}
     sft = rl.SFTConfig().rl_module(model="tiny").environment(data=[{"prompt": "q", "completion": "a"}])
-    return {"GRPO": grpo(), "SFT": sft}[algo].update_from_dict(lora)
+    dpo = rl.DPOConfig().rl_module(model="tiny").environment(data=[{"prompt": "q", "chosen": "a", "rejected": "b"}])
+    return {"GRPO": grpo(), "SFT": sft, "DPO": dpo}[algo].update_from_dict(lora)
 
 
 @pytest.mark.parametrize("name", ["GRPO", "SFT"])

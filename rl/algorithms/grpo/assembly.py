@@ -1,6 +1,7 @@
 """From a `GRPOConfig` to the generators and the rollout loop."""
 
 import logging
+import os
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -12,6 +13,8 @@ from rl.llm.chat.template import Chat
 from rl.llm.generation.engine import Engine
 from rl.llm.generation.generator import EmbeddedGenerator, Generator
 from rl.llm.generation.router import GeneratorRouter
+from rl.llm.model.pretrained import ModelSource, load_tokenizer
+from rl.llm.packs.settings import with_packs
 from rl.llm.rollout.collector import Batching
 from rl.llm.rollout.conversation import Limits
 from rl.llm.rollout.filters import make_filters
@@ -26,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> ConversationRunner:
     """`config` is a planned one. `batching` overrides fields of `Batching`. The runner still needs its weights."""
-    tasks, chat = load_tasks(config.tasks), config.make_chat()
+    tasks, chat = load_tasks(with_packs(config.tasks), needs_reward=not config.teacher), config.make_chat()
     if not tasks:
         raise ValueError("There is nothing to train on. Set environment(tasks=[rl.llm.Task(...)]).")
     if (config.evaluation_interval or config.evaluation_before_training) and not any(t.validation_rows for t in tasks):
@@ -36,6 +39,9 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
             raise ValueError(unread)
         if any(task.task.env or task.task.agent for task in tasks):  # Only its episodes will tell whether it has tools.
             logger.warning("%s", unread)
+    if config.teacher:
+        _require_same_tokens(os.fspath(config.teacher), chat)
+    filters = {**({"zero_advantage": "monitor"} if config.teacher else {}), **config.filters}
     games = [task.name for task in tasks if task.task.game]
     config.refuse_idle(not games, "a task has a game", *TextSelfPlay.__annotations__)
     runner_config = RunnerConfig(
@@ -44,7 +50,7 @@ def make_runner(config: GRPOConfig, remote: Runtime, **batching: Any) -> Convers
         sampling=share_of(config, Sampling, held=False),
         validation=validation_sampling(config),
         validation_prompts=config.evaluation_duration,
-        filters=make_filters(config.filters, chat.vocabulary, config.max_new_tokens),
+        filters=make_filters(filters, chat.vocabulary, config.max_new_tokens),
         sample_timeout_s=config.sample_timeout_s,
         seed=config.seed,
     )
@@ -72,6 +78,14 @@ def validation_sampling(config: GRPOConfig) -> Sampling:
     names = ("group_size", "concurrency", "temperature", "top_p")
     own = {name: config[f"evaluation_{name}"] for name in names if config[f"evaluation_{name}"] is not None}
     return share_of(config, Sampling, **own, rollout_stale_ratio=0.0, held=True)
+
+
+def _require_same_tokens(teacher: str, chat: Chat) -> None:
+    if load_tokenizer(ModelSource(teacher, setting="teacher")).get_vocab() != chat.tokenizer.get_vocab():
+        raise ValueError(
+            f"teacher={teacher!r} has other tokens than the model, so their distributions cannot be compared. "
+            "Choose a teacher with the same tokenizer."
+        )
 
 
 def _frozen_generator(config: GRPOConfig, chat: Chat) -> Generator:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from annotated_types import Ge, Predicate
 
-from rl.algorithms.common.llm.config import LanguageModel, LLMConfig, LLMEnvironment, LLMReporting, LLMTraining
+from rl.algorithms.common.llm.config import LanguageModel, LLMConfig, LLMEnvironment, LLMReporting, LLMTraining, Place
 from rl.algorithms.grpo.learner import GRPOLearner
 from rl.algorithms.grpo.placement import generator_resources, split_gpus
 from rl.checkpoint.names import NAME
@@ -166,6 +166,12 @@ class GRPOTraining(LLMTraining):
         "The weight of the KL divergence from the model as loaded. At 0 there is no reference model.")
     entropy_coeff: Setting[NonNegativeFloat] = Setting(0.0,
         "The weight of the entropy bonus.")
+    teacher: Setting[Place | None] = Setting(None,
+        "A model to distil from, on the sampled replies: its hub name or its folder. Tasks then need no reward.")
+    distill_coeff: Setting[PositiveFloat] = Setting(1.0,
+        "The weight of the divergence from the teacher.")
+    distill_beta: Setting[ZeroToOne] = Setting(1.0,
+        "That divergence: at 1 KL(student ‖ teacher), at 0 the reverse, and between them the generalised JSD.")
 
 
 @section("evaluation")
@@ -250,6 +256,7 @@ class GRPOConfig(
         idle(not (self.rollout_stale_ratio and on_ray), "there is a stale pool on Ray", "num_stale_env_runners")
         idle(self.num_gpus < 2 or bool(self.generators), "num_gpus is split with embedded generators", "rollout_ratio")
         idle(bool(self.generators), "the generators are embedded", "num_env_runners", "kv_cache_tokens")
+        idle(not self.teacher, "teacher is set", "distill_coeff", "distill_beta")
         idle(not self.save_path, "save_path is set", "num_samples_logged", "record_interval")
         if self.rollout_stale_ratio and bool(self.generators) != bool(self.stale_generators):
             raise ValueError("With rollout_stale_ratio, give both generators and stale_generators, or neither.")

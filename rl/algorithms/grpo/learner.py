@@ -1,15 +1,20 @@
-"""GRPO's loss: one of five policy losses, the reference KL and the entropy bonus."""
+"""GRPO's loss: one of five policy losses, the reference KL, the entropy bonus and the divergence from a teacher."""
 
+import os
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from rl.algorithms.common.llm.learner import LLMLearner
+from rl.core.learner.settings import Settings
 from rl.core.rl_module.rl_module import Columnar
+from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import Columns
 from rl.llm.model.columns import POSITIONS
-from rl.llm.model.module import ENTROPY
+from rl.llm.model.module import ENTROPY, PER_CHUNK, CausalLMModule
 from rl.ops import token_losses as losses
+from rl.ops.divergences import generalized_jsd
 from rl.ops.losses import clipped_surrogate
 
 REFERENCE_LOGP, SEQUENCES = "reference_logp", "sequences"
@@ -46,6 +51,9 @@ class GRPOLearner(LLMLearner):
         if config.kl_coeff:
             terms["kl_loss"] = losses.reference_kl(logp, fwd_out[REFERENCE_LOGP])
             terms["total_loss"] = terms["total_loss"] + config.kl_coeff * terms["kl_loss"]
+        if config.teacher:
+            terms["distill_loss"] = fwd_out[PER_CHUNK]
+            terms["total_loss"] = terms["total_loss"] + config.distill_coeff * terms["distill_loss"]
         return terms
 
     def forward(self, module_id: str, micro_batch: Columnar) -> Columnar:
@@ -54,7 +62,26 @@ class GRPOLearner(LLMLearner):
         if config.kl_coeff:
             out[REFERENCE_LOGP] = self.reference_logp(module_id, micro_batch, config.temperature)
         options = {"temperature": config.temperature, "entropy_gradient": bool(config.entropy_coeff)}
+        if config.teacher:
+            teacher_logits = self.teachers[module_id].logits_of(micro_batch)
+
+            def divergence(logits: Tensor, rows: Tensor) -> Tensor:
+                taught = teacher_logits(rows) / config.temperature
+                width = min(logits.shape[1], taught.shape[1])  # Models of one family pad their vocabularies unequally.
+                return generalized_jsd(logits[:, :width], taught[:, :width], config.distill_beta)
+
+            options[PER_CHUNK] = divergence
         return out | module.forward_train(micro_batch, **options)
+
+    def build(self) -> None:
+        self.teachers: dict[str, CausalLMModule] = {}
+        super().build()
+
+    def add_module(self, module_id: str, blueprint: Blueprint, config: Settings) -> None:
+        super().add_module(module_id, blueprint, config)
+        if config.teacher:
+            options = {"model": os.fspath(config.teacher), "dtype": config.dtype, "max_total_len": config.max_total_len}
+            self.teachers[module_id] = self.frozen_model(replace(blueprint, model_config=options))
 
     def needs_reference(self, config: Any) -> bool:
         return bool(config.kl_coeff)

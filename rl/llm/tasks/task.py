@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import lru_cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,8 +89,7 @@ class LoadedTask:
         finite(task.pass_reward, f"The pass_reward of {where}")
         if type(task.reward_concurrency) is not int or task.reward_concurrency < 1:
             raise ValueError(f"The reward_concurrency of {where} must be a whole number, at least 1.")
-        self._tools = [tool for given in task.tools for tool in _as_tools(given)]
-        for tool in self._tools:
+        for tool in task.tools:
             tool_schema(tool)
         self.rewards = Rewards(funcs, weights, task.reward_concurrency) if funcs else None
         self.rows = self._read(task.data, f"the data of {where}")
@@ -102,7 +100,7 @@ class LoadedTask:
     def make_env(self) -> TextEnv:
         if self.task.agent or self.task.game:
             raise ValueError(f"The task {self.name!r} has an agent or a game, which needs the model in this process.")
-        return self.task.env() if self.task.env else PromptEnv(self._tools)
+        return self.task.env() if self.task.env else PromptEnv(self.task.tools)
 
     def _read(self, data: Any, what: str) -> list[Any]:
         found = [] if data is None else read_rows(data, what)
@@ -129,8 +127,6 @@ def load_tasks(tasks: Any, needs_reward: bool = True) -> list[LoadedTask]:
 
 
 def _as_task(task: Any) -> Task:
-    if isinstance(task, Mapping) and "pack" in task:  # Packs are made of tasks, so they are looked up by name.
-        task = import_module("rl.llm.packs").from_settings(task)
     if isinstance(task, Mapping):
         known = [field.name for field in fields(Task)]
         for key in task.keys() - set(known):
@@ -140,14 +136,6 @@ def _as_task(task: Any) -> Task:
     if not isinstance(task, Task) or not (isinstance(task.name, str) and task.name):
         raise TypeError(f"tasks holds {task!r:.80}. Each must be an rl.llm.Task, or a dict like one, with a name.")
     return task
-
-
-def _as_tools(given: Any) -> Sequence[Any]:
-    """A config file's `{mcp: SERVER}` stands for that server's tools."""
-    if not (isinstance(given, Mapping) and "mcp" in given):
-        return [given]
-    options = dict(given)
-    return list(import_module("rl.llm.packs.mcp_server").mcp_tools(options.pop("mcp"), **options))
 
 
 def _prompt_row(place: str, row: Any) -> dict[str, Any]:
