@@ -284,3 +284,30 @@ py_test(
     main = "examples/clone_and_fine_tune.py",
     tags = ["bc", "ppo", "offline"],
 )
+
+py_test(
+    name = "curriculum",
+    size = "small",
+    srcs = ["examples/curriculum.py"],
+    args = ["--as-test"],
+    main = "examples/curriculum.py",
+    tags = ["ppo"],
+)
+
+py_test(
+    name = "external_simulator",
+    size = "small",
+    srcs = ["examples/external_simulator.py"],
+    args = ["--as-test"],
+    main = "examples/external_simulator.py",
+    tags = ["ppo"],
+)
+
+py_test(
+    name = "batched_simulator",
+    size = "small",
+    srcs = ["examples/batched_simulator.py"],
+    args = ["--as-test"],
+    main = "examples/batched_simulator.py",
+    tags = ["ppo"],
+)

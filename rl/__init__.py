@@ -57,6 +57,7 @@ _MODULES = {
     "rl.env.batched_agents": ["BatchedMultiAgentEnv"],
     "rl.env.copies": ["make_multi_agent"],
     "rl.env.episode": ["MultiAgentEpisode", "SingleAgentEpisode"],
+    "rl.env.external": ["ExternalEnv"],
     "rl.env.multi_agent_env": ["MultiAgentEnv"],
     "rl.env.open_spiel": ["OpenSpielEnv"],
     "rl.env.pettingzoo": ["ParallelPettingZooEnv", "PettingZooEnv"],
@@ -73,7 +74,7 @@ _MODULES = {
     "rl.weights": ["WeightStore"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-_SUBMODULES = ("algorithms", "arena", "compat", "connectors", "core", "llm", "offline", "tune", "weights")
+_SUBMODULES = ("algorithms", "arena", "client", "compat", "connectors", "core", "llm", "offline", "tune", "weights")
 # Without their extra these are not listed, so that `help(rl)` and `from rl import *` work.
 _UNUSABLE = ("llm", *_MODULES["rl.algorithms.grpo"], *_MODULES["rl.algorithms.sft"]) if missing_from("llm") else ()
 __all__ = sorted(_HOMES.keys() - _UNUSABLE)

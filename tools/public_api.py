@@ -30,6 +30,7 @@ MODULES = [
     *(f"rl.algorithms.{algo.lower()}" for algo in ALGORITHMS),
     "rl.algorithms.setting",
     "rl.arena",
+    "rl.client",
     "rl.config",
     "rl.config.sections",
     "rl.config.types",
@@ -58,15 +59,18 @@ PLUMBING = {
     "AlgorithmConfig": "module_options remote_workers",
     "AlphaZeroConfig": "runner_class",
     "CheckpointSeries": "beats_best path_of rank rank_earlier",
-    "DefaultModelConfig": "changed",
+    "DefaultModelConfig": "changed for_critic for_state",
     "EnvRunner": "__init__ close describe evaluate get_state load_weights set_modules set_state",
     "EnvRunnerGroup": "__init__ get_runner_states set_runner_states",
+    "ExternalEnv": "envs listen num_envs",
+    "FrameStacking": "by_part is_legacy",
     "Learner": (
         "after_optimizer_step after_peers_joined clip_and_step compiler networks train_epoch train_modules "
         "columns_to_standardize trained_parameters weights_to_publish"
     ),
     "LearnerGroup": "__init__ add_module check_state remove_module",
     "LLMConfig": "blueprint hooks_in_use make_chat planned refuse_idle",
+    "MeanStdFilter": "put_back",
     "MetricsLogger": "absorb drain reduce_flat",
     "MultiAgentEpisode": "__init__ extend from_state get_state promise_modules",
     "OfflineConfig": "evaluates_live held_out_input needs_rewards needs_transitions reads_data share_held_out",

@@ -26,6 +26,8 @@ UNLISTED = {
     "rl:ActorCriticConfig": "rl.algorithms.common.actor_critic",
     "rl:ActorCriticLearner": "rl.algorithms.common.actor_critic",
     "rl:Adam": "rl.core.learner.adam",
+    "rl:AgentTuples": "rl.env.agent_tuples",
+    "rl:AgentsTimeLimit": "rl.env.changes",
     "rl:CausalLMModule": "rl.llm.model.module",
     "rl:DPOLearner": "rl.algorithms.dpo.learner",
     "rl:KLPenaltyLearner": "rl.algorithms.common.actor_critic",

@@ -67,7 +67,7 @@ def make_parser() -> argparse.ArgumentParser:
         "env",
         nargs="?",
         metavar="ENV|FILE",
-        help="a Gymnasium id, MODULE:ID, open_spiel:GAME for self-play, or a .yaml, .toml or .json file",
+        help="a Gymnasium id, MODULE:CLASS, MODULE:ID, open_spiel:GAME for self-play, or a .yaml, .toml or .json file",
     )
     add("--resume", metavar="DIR", help="go on with this run; it trusts the run's code")
     add("--algo", help="PPO (the default), AlphaZero, IMPALA, APPO, DQN, SAC, BC or MARWIL")
@@ -121,6 +121,12 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("export", "export", "Write a policy, with its connectors and state, as ONNX.", seed=False)
     reads_a_checkpoint(add)
     add("file", metavar="FILE.onnx", help="the file to write")
+
+    add = command("check", "check", "Run an env at random, and say what it is taken to be and what is wrong with it.")
+    add("env", metavar="ENV|FILE", help="as for `rl train`")
+    add("--episodes", type=_at_least(1), default=5, metavar="N", help="default: 5")
+    add("--preset", metavar="NAME", help="check it with this preset's preprocessing and model")
+    add("--set", action="extend", nargs="+", default=[], metavar="SECTION.NAME=VALUE", help="as for `rl train`")
 
     add = command("presets", "presets", "List the tuned settings, or print one as a config file.", seed=False)
     add("name", nargs="?", metavar="NAME", help="the preset to print")

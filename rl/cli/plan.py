@@ -79,8 +79,15 @@ def _starting_point(args: argparse.Namespace) -> Plan:
             raise ValueError(
                 f"The preset {args.preset} holds settings for {preset.algo}, not {args.algo}. Drop --algo."
             )
-        return Plan(preset.config(args.stop_steps).environment(args.env), checked_limits({"steps": preset.steps}), {})
-    return Plan(default_config(args.algo or "PPO", args.env, args.stop_steps), {}, {})
+        return Plan(
+            preset.config(args.stop_steps).environment(_named(args.env)), checked_limits({"steps": preset.steps}), {}
+        )
+    return Plan(default_config(args.algo or "PPO", args.env, args.stop_steps).environment(_named(args.env)), {}, {})
+
+
+def _named(env: str) -> Any:
+    """As in a file, `module:Class` is that class, whose module may lie in the working folder."""
+    return from_document({"environment": {"env": env}})[0].env
 
 
 def _from(document: dict[str, Any], file: str | Path | None) -> Plan:

@@ -10,6 +10,7 @@ from rl.checkpoint.checkpoint import Checkpoint, NeedsTrust
 from rl.core.rl_module.spec import Blueprint
 from rl.env.registry import is_known_everywhere, resolve
 from rl.training import lineage
+from rl.training.blueprints import legacy_options
 from rl.training.league import Matchmaker
 from rl.training.module_registry import ModuleRegistry
 from rl.training.own_code import OwnCode
@@ -64,6 +65,8 @@ def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None, 
                 f"Pass that, or {tracker}=... with your own options.",
                 stacklevel=3,
             )
+    if "model_config" in settings:
+        settings["model_config"] = {**settings["model_config"], **legacy_options(saved)}
     config: Any = (config_class or saved.object("config_class"))()
     vars(config).update(dict.fromkeys(settings.keys() - vars(config).keys()))  # A subclass may add attributes.
     return config.update_from_dict({**settings, **overrides})

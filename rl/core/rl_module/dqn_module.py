@@ -48,6 +48,8 @@ class DQNModule(RLModule):
 
     def setup(self) -> None:
         config = off_policy_model_config(self.model_config, (128, 128), OPTIONS, type(self) is not DQNModule)
+        if config.vf_fcnet_hiddens is not None:
+            raise ValueError("model_config has vf_fcnet_hiddens, but DQN has one network. Set fcnet_hiddens.")
         self.encoder = Encoder(self.observation_space, config)
         self.lstm, size = lstm_after(self.encoder, config)
         head = size, config.head_fcnet_hiddens, config.head_fcnet_activation

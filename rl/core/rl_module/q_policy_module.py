@@ -63,7 +63,7 @@ class QPolicyModule(RLModule):
         self.lstm, size = lstm_after(self.encoder, config)
         self.state_encoder = None
         if self.state_space is not None:
-            self.state_encoder = Encoder(self.state_space, replace(config, fcnet_hiddens=(), channels_first=None))
+            self.state_encoder = Encoder(self.state_space, config.for_state())
         self.critic_size = size + (self.state_encoder.size if self.state_encoder else 0)
         self.register_buffer("atoms", atoms_of(options.get("atoms")), persistent=False)
 
@@ -79,7 +79,7 @@ class QPolicyModule(RLModule):
 
     def make_critic(self, inputs: int, outputs: int) -> nn.Sequential:
         """A new network with the layers that the options give a critic."""
-        config = self._config
+        config = self._config.for_critic()
         if blocks := self.model_config.get("critic_blocks"):
             return residual_network(inputs, [inputs, *config.fcnet_hiddens][-1], blocks, outputs)
         return self._mlp(inputs, outputs, 1.0, config)
