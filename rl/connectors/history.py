@@ -1,12 +1,15 @@
 """Connectors that rearrange observations, or add the past to them."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from rl.connectors.connector import Connector, ConnectorStep
 from rl.data.tree import Tree
-from rl.env.spaces import channels_come_first, flat_box, flattener, is_image
+from rl.env.images import Image, is_image_stack, shows_images
+from rl.env.spaces import at, channels_come_first, flat_box, flattener, is_image, leaf_spaces, map_leaves
 
 
 class FlattenObservations(Connector):
@@ -23,8 +26,11 @@ class FlattenObservations(Connector):
 class FrameStacking(Connector):
     """The last `num_frames` observations, oldest first, with zeros before the episode's start.
 
-    Images are joined along their channels, and anything else as flat vectors.
+    Images are joined along their channels, and anything else as flat vectors. A Dict or Tuple that holds an image
+    keeps its entries, each of which is stacked so.
     """
+
+    is_legacy = False  # Set for `legacy_encoder`, under which only a bare image stays one.
 
     def __init__(self, num_frames: int = 4) -> None:
         super().__init__()
@@ -33,25 +39,54 @@ class FrameStacking(Connector):
         self.num_frames = num_frames
 
     def setup(self, observation_space: gym.Space, action_space: gym.Space) -> gym.Space:
-        self._flatten, self._axis = None, 0
-        if isinstance(observation_space, spaces.Box) and is_image(observation_space):
-            frame = observation_space
-            if len(frame.shape) == 2:
-                frame = spaces.Box(frame.low[None], frame.high[None], dtype=frame.low.dtype.type)
-            self._axis = 0 if channels_come_first(frame) else 2
-        else:
-            self._flatten, frame = flattener(observation_space), flat_box(observation_space)
-        self._shape, self._dtype = frame.shape, np.float32 if frame.low.dtype.kind == "f" else frame.low.dtype
-        low, high = (np.concatenate([bound] * self.num_frames, self._axis) for bound in (frame.low, frame.high))
-        return spaces.Box(np.minimum(low, 0), high, dtype=low.dtype.type)
+        self._space, leaves = observation_space, dict(leaf_spaces(observation_space))
+        is_split = any(map(shows_images, leaves.values())) and not self.is_legacy and () not in leaves
+        # By path: each part that is stacked on its own.
+        parts = leaves if is_split else {(): observation_space}
+        self.parts = {path: _Frames(part, self.num_frames, self.is_legacy) for path, part in parts.items()}
+        if not is_split:
+            return self.parts[()].stacked
+        return map_leaves(observation_space, lambda path: self.parts[path].stacked, as_space=True)
 
     def initial_memory(self) -> Tree:
-        return tuple(np.zeros(self._shape, self._dtype) for _ in range(self.num_frames - 1))
+        return tuple(
+            self.by_part(lambda path, part: np.zeros(part.shape, part.dtype)) for _ in range(self.num_frames - 1)
+        )
 
     def transform(self, obs: Tree, step: ConnectorStep) -> Tree:
-        frames = (*step.memory, self._flatten(obs) if self._flatten else obs.reshape(-1, *self._shape))
+        frames = (*step.memory, self.by_part(lambda path, part: part.frame(at(obs, path))))
         step.memory = frames[1:]
-        return np.concatenate(frames, self._axis + 1)
+        return self.by_part(lambda path, part: np.concatenate([at(frame, path) for frame in frames], part.axis + 1))
+
+    def by_part(self, function: Any) -> Tree:
+        """`function(path, part)` of each part, nested as the stacked observation is."""
+        if () in self.parts:
+            return function((), self.parts[()])
+        return map_leaves(self._space, lambda path: function(path, self.parts[path]))
+
+
+class _Frames:
+    """How one part of an observation is stacked: each `frame` has `shape`, and they are joined along `axis`."""
+
+    def __init__(self, space: Any, count: int, is_legacy: bool) -> None:
+        self.space, self.axis, self.flatten = space, 0, None
+        if is_image(space):
+            frame = space
+            if len(frame.shape) == 2:
+                frame = spaces.Box(frame.low[None], frame.high[None], dtype=frame.low.dtype.type)
+            self.axis = 0 if channels_come_first(frame) else 2
+        elif is_image_stack(space) and not is_legacy:
+            frame = space
+        else:
+            self.flatten, frame = flattener(space), flat_box(space)
+        self.shape, self.dtype = frame.shape, np.float32 if frame.low.dtype.kind == "f" else frame.low.dtype
+        low, high = (np.concatenate([bound] * count, self.axis) for bound in (frame.low, frame.high))
+        self.stacked = spaces.Box(np.minimum(low, 0), high, dtype=low.dtype.type)
+        if not (self.flatten or is_legacy):
+            self.stacked = Image(self.stacked, channels_come_first(frame))
+
+    def frame(self, rows: Tree) -> np.ndarray:
+        return self.flatten(rows) if self.flatten else rows.reshape(-1, *self.shape)
 
 
 class PrevActionsPrevRewards(Connector):

@@ -4,6 +4,8 @@ Runners only report what they saw. The learner adds it up, once, and the result 
 next weights.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +17,7 @@ from rl.connectors.connector import Connector, ConnectorStep
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.data.tree import Tree
+from rl.errors import suggest
 from rl.ops.moments import Moments
 
 
@@ -40,25 +43,54 @@ class _Running(Connector):
 class MeanStdFilter(_Running):
     """Observations less their running mean, over their running standard deviation, clipped.
 
-    The statistics stand still in evaluation, in a loaded policy and while the module is not trained.
+    Of a Dict, it normalises the entries under `keys`. The statistics stand still in evaluation, in a loaded policy and
+    while the module is not trained.
     """
 
-    def __init__(self, clip_by_value: float | None = 10.0) -> None:
-        super().__init__()
-        self.clip_by_value = clip_by_value
+    keys: Sequence[Any] | None = None
 
-    def setup(self, observation_space: gym.Space, action_space: gym.Space) -> gym.Space:
-        if not isinstance(observation_space, spaces.Box):
+    def __init__(self, clip_by_value: float | None = 10.0, keys: Sequence[Any] | None = None) -> None:
+        super().__init__()
+        if keys is not None and (isinstance(keys, str) or not keys or len(set(keys)) < len(keys)):
+            raise ValueError(f"MeanStdFilter's keys is {keys!r}. Give a list of different keys of the observation.")
+        self.clip_by_value, self.keys = clip_by_value, keys
+
+    def setup(self, observation_space: Any, action_space: gym.Space) -> gym.Space:
+        if self.keys is None and not isinstance(observation_space, spaces.Box):
             raise ValueError(
                 f"MeanStdFilter needs a Box, but the observation space is {observation_space}. "
-                "Put rl.FlattenObservations() before it."
+                "Put rl.FlattenObservations() before it, or name entries of a Dict, as in keys=['position']."
             )
-        self._register(observation_space.shape)
+        entries = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
+        boxes = [key for key, part in entries.items() if isinstance(part, spaces.Box)]
+        for key in set(self.keys or ()) - set(boxes):
+            raise ValueError(
+                f"MeanStdFilter's keys has {key!r}, which is no Box in {observation_space}."
+                f"{suggest(key, boxes, 'Boxes')}"
+            )
+        self._shapes = {key: entries[key].shape for key in self.keys or ()}
+        self._register((sum(map(math.prod, self._shapes.values())),) if self.keys else observation_space.shape)
         self._seen: list[np.ndarray] = []
         self._provisional = self.moments()
-        return spaces.Box(-np.inf, np.inf, observation_space.shape, np.float32)
+        if self.keys is None:
+            return _unbounded(observation_space)
+        return spaces.Dict([(key, _unbounded(part) if key in self.keys else part) for key, part in entries.items()])
 
     def transform(self, obs: Tree, step: ConnectorStep) -> Tree:
+        if self.keys is None:
+            return self._normalized(obs, step)
+        joined = np.concatenate([obs[key].reshape(len(obs[key]), -1) for key in self.keys], 1)
+        return self.put_back(obs, self._normalized(joined, step))
+
+    def put_back(self, obs: dict[Any, Tree], joined: Any) -> dict[Any, Tree]:
+        """`obs`, with the entries under `keys` taken from rows in which they stand side by side."""
+        obs, stop = dict(obs), 0
+        for key, shape in self._shapes.items():
+            start, stop = stop, stop + math.prod(shape)
+            obs[key] = joined[:, start:stop].reshape(-1, *shape)
+        return obs
+
+    def _normalized(self, obs: np.ndarray, step: ConnectorStep) -> np.ndarray:
         moments = self.moments()
         if step.training:
             self._seen.append(obs)
@@ -81,6 +113,10 @@ class MeanStdFilter(_Running):
 
     def set_runner_state(self, state: Any) -> None:
         self._seen, self._provisional = list(state[0]), Moments(*state[1])
+
+
+def _unbounded(space: spaces.Box) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
 
 
 def _finite_moments(seen: list[np.ndarray]) -> Moments | None:

@@ -17,6 +17,7 @@ _SETTINGS_FOR = {
     "batch_size": "num_envs_per_env_runner",
 }
 _FIRE, _SEEDS = 1, 2**30
+_FIRE_STEPS = 2  # With sticky actions, a shorter press may be lost.
 
 
 class AtariGames(gym.vector.VectorWrapper):
@@ -36,16 +37,19 @@ class AtariGames(gym.vector.VectorWrapper):
         games: Any = self.env
         can_fire = not games.continuous and _FIRE in [action.value for action in games.ale.get_action_set()[:2]]
         self._fires = can_fire and options.get("use_fire_reset", True)
-        self._lives = self._lost = np.zeros(count, bool)
+        self._lives, self._presses, self._is_over = np.zeros(count, int), np.zeros(count, int), np.zeros(count, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, infos = self.env.reset(seed=None if seed is None else seed % _SEEDS, options=options)  # It takes an int32.
-        self._lives, self._lost = infos["lives"], np.zeros(self.num_envs, bool)
+        self._lives, self._presses[:], self._is_over[:] = infos["lives"].copy(), _FIRE_STEPS, False
         return obs, infos
 
     def step(self, actions: Any) -> Any:
-        outcome = self.env.step(np.where(self._lost, _FIRE, actions) if self._fires else actions)
-        self._lost, self._lives = outcome[4]["lives"] < self._lives, outcome[4]["lives"]
+        outcome = self.env.step(np.where(self._presses > 0, _FIRE, actions) if self._fires else actions)
+        _, _, terminated, truncated, infos = outcome
+        # The step after a game's end is its reset.
+        self._presses = np.where((infos["lives"] < self._lives) | self._is_over, _FIRE_STEPS, self._presses - 1)
+        self._lives, self._is_over = infos["lives"].copy(), terminated | truncated
         return outcome
 
 

@@ -71,6 +71,8 @@ class PettingZooEnv(_Adapter):
         for agent in [agent for agent in env.agents if agent not in obs]:  # The env keeps its finished agents.
             obs[agent], terminateds[agent] = env.observe(agent), env.terminations[agent]
             truncateds[agent], infos[agent] = env.truncations[agent], env.infos[agent]
+            if not self._pays_in_rewards:
+                rewards[agent] = getattr(env, "_cumulative_rewards", {}).get(agent, 0)
             if not (terminateds[agent] or truncateds[agent]):
                 raise BadEnvData(
                     f"The env keeps giving the turn to {env.agent_selection!r}, which has ended. "

@@ -19,6 +19,7 @@ from rl.env.atari import atari_game
 from rl.env.batched import is_batched
 from rl.env.batched_agents import BatchedMultiAgentEnv, Vmas, is_vmas
 from rl.env.changes import NO_CHANGES, AgentsTimeLimit, Changes, with_text_handled, wrapped
+from rl.env.external import ExternalEnv
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.packages import import_package, package_of, register_ids_like
 from rl.errors import suggest
@@ -121,6 +122,10 @@ def make_env(env: Any, context: EnvContext, changes: Changes = NO_CHANGES) -> An
     """A Gymnasium env, a `MultiAgentEnv`, or an env of either kind that steps its own copies."""
     env = _named_in_module(resolve(env))
     made, limit = _construct(env, context, changes)
+    if isinstance(made, ExternalEnv):
+        for name in changes.given():
+            raise ValueError(f"{name} cannot change an ExternalEnv, whose simulators run elsewhere. Drop it.")
+        return made
     if limit and isinstance(made, gym.Env) and not isinstance(made, MultiAgentEnv) and not is_batched(made):
         made, limit = gym.wrappers.TimeLimit(made, limit), None
     made = _adapted(wrapped(made, changes.wrappers), env)

@@ -33,6 +33,17 @@ def leaf_spaces(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, An
         )
 
 
+def map_leaves(space: spaces.Space, function: Callable[[Path], Any], as_space: bool = False, path: Path = ()) -> Any:
+    """`function(path)` for each leaf of `space`, nested as its members are or, `as_space`, as it is itself."""
+    if isinstance(space, spaces.Dict):
+        items = [(key, map_leaves(part, function, as_space, (*path, key))) for key, part in space.items()]
+        return spaces.Dict(items) if as_space else dict(items)
+    if isinstance(space, spaces.Tuple):
+        parts = tuple(map_leaves(part, function, as_space, (*path, i)) for i, part in enumerate(space))
+        return spaces.Tuple(parts) if as_space else parts
+    return function(path)
+
+
 def as_gymnasium(space: Any) -> spaces.Space:
     """The same space, if it is one of the old Gym's, which some simulators still use."""
     if isinstance(space, spaces.Space):
@@ -179,6 +190,8 @@ def is_image(leaf: Any) -> bool:
     """Planes of at least 8×8 pixels with values up to 255, or any planes of at least 16×16."""
     if not isinstance(leaf, spaces.Box) or len(leaf.shape) not in (2, 3):
         return False
+    if getattr(leaf, "is_known_image", False):
+        return True
     side = sorted(leaf.shape)[-2]
     return side >= 8 if is_pixels(leaf) else len(leaf.shape) == 3 and side >= 16
 
@@ -189,5 +202,7 @@ def is_pixels(leaf: spaces.Box) -> bool:
 
 def channels_come_first(leaf: spaces.Box) -> bool:
     """Of three axes, the channels are the one beside a square, or else the shorter of the outer two."""
-    first, middle, last = leaf.shape
+    if (known := getattr(leaf, "channels_first", None)) is not None:
+        return bool(known)
+    first, middle, last = leaf.shape[-3:]
     return middle == last or (first != middle and first <= last)

@@ -200,9 +200,11 @@ class GymVector:
 
 
 def declared_mode(env: Any) -> AutoresetMode | None:
-    # SyncVectorEnv writes its mode into metadata that all copies of an env class share, so its attribute comes first.
-    in_metadata = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
-    mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", in_metadata)
+    """Gymnasium's vector envs write their mode into their copies' metadata, which whole classes of envs share."""
+    core, metadata = getattr(env, "unwrapped", env), getattr(env, "metadata", None) or {}
+    copies = [] if isinstance(env, gym.vector.VectorEnv) else getattr(core, "envs", [])
+    is_shared = any(metadata is getattr(owner, "metadata", None) for owner in [gym.Env, *copies])
+    mode = getattr(core, "autoreset_mode", None if is_shared else metadata.get("autoreset_mode"))
     return None if mode is None else AutoresetMode(mode)
 
 

@@ -16,6 +16,7 @@ from rl.data.samples import Samples
 from rl.env.changes import Changes
 from rl.env.classic_control import ClassicControl
 from rl.env.episode import EpisodeSummary, MappingFn
+from rl.env.external import ExternalEnv
 from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.turns import takes_turns
@@ -23,7 +24,8 @@ from rl.env.vector import EnvList, GymVector
 from rl.env_runners import evaluation, resuming
 from rl.env_runners.collector import Collector
 from rl.env_runners.config import EnvRunnerConfig
-from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, call_each, make_envs
+from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, call_each, how_it_is_stepped, make_envs
+from rl.env_runners.external import ExternalCollector
 from rl.env_runners.grouped import GroupCollector
 from rl.env_runners.lives import LivesCollector
 from rl.env_runners.module_sampler import ModuleSampler, clip_rewards, require_finite
@@ -75,7 +77,7 @@ class EnvRunner:
             config.env,
             config.env_config,
             self.num_envs,
-            next(kind for kind in (EnvList, GymVector, MultiAgentEnvs) if isinstance(envs, kind)),
+            next(kind for kind in (EnvList, GymVector, MultiAgentEnvs, ExternalEnv) if isinstance(envs, kind)),
             config.batch_mode,
             config.record_infos,
             bool(hook),
@@ -87,9 +89,11 @@ class EnvRunner:
         try:
             self._collector: Collector
             if config.terminal_on_life_loss:
-                if isinstance(envs, MultiAgentEnvs):
-                    raise ValueError("terminal_on_life_loss is for single-agent envs. Drop it.")
+                if isinstance(envs, MultiAgentEnvs | ExternalEnv):
+                    raise ValueError("terminal_on_life_loss is for single-agent envs that we step. Drop it.")
                 self._collector = LivesCollector(envs, *rest)
+            elif isinstance(envs, ExternalEnv):
+                self._collector = ExternalCollector(envs, *rest)
             elif isinstance(envs, MultiAgentEnvs) and envs.group:
                 self._collector = GroupCollector(envs.group, *rest, worker_index)
             elif isinstance(envs, MultiAgentEnvs):
@@ -127,10 +131,11 @@ class EnvRunner:
     def describe(self, with_state: bool = False) -> EnvDescription:
         """The env's spaces and, `with_state`, that of a centralised critic's input."""
         envs, collector = self._envs, self._collector
+        notes = self._warnings, how_it_is_stepped(envs)
         masked = any(isinstance(info, dict) and Columns.ACTION_MASK in info for info in collector.first_infos)
         if not isinstance(envs, MultiAgentEnvs):
             return EnvDescription(
-                {None: envs.observation_space}, {None: envs.action_space}, masked, None, self.num_envs, self._warnings
+                {None: envs.observation_space}, {None: envs.action_space}, masked, None, self.num_envs, *notes
             )
         assert isinstance(collector, MultiAgentCollector)
         env = envs.envs[0]
@@ -141,7 +146,7 @@ class EnvRunner:
             masked,
             JointState(env).space if with_state else None,
             self.num_envs,
-            self._warnings,
+            *notes,
         )
 
     def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> list[Any]:

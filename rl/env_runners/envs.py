@@ -15,6 +15,7 @@ from rl.env.changes import Changes
 from rl.env.classic_control import ClassicControl, dynamics_of
 from rl.env.entry_point import is_same_task, vector_version
 from rl.env.env_group import EnvGroup
+from rl.env.external import ExternalEnv
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.registry import EnvContext, make_env, with_time_limit
 from rl.env.snapshot import layers
@@ -36,6 +37,7 @@ class EnvDescription:
     state_space: gym.Space | None = None
     num_envs: int = 1
     warnings: Sequence[str] = ()
+    stepped: str = ""
 
     @property
     def is_multi_agent(self) -> bool:
@@ -62,7 +64,7 @@ class MultiAgentEnvs:
             env.close()
 
 
-Envs = EnvList | GymVector | MultiAgentEnvs
+Envs = EnvList | GymVector | MultiAgentEnvs | ExternalEnv
 
 
 def make_envs(config: EnvRunnerConfig, worker_index: int, seed: int, want_single_envs: bool) -> tuple[Envs, list[str]]:
@@ -77,6 +79,9 @@ def make_envs(config: EnvRunnerConfig, worker_index: int, seed: int, want_single
     if envs := _by_fast_path(config, changes, want_single_envs, make):
         return envs, []
     first = make(0)
+    if isinstance(first, ExternalEnv):
+        first.listen(worker_index, config.in_evaluation)
+        return first, []
     return _copies_of(first, make, count, mode, changes), statistics_warnings(first)
 
 
@@ -93,6 +98,15 @@ def call_each(envs: Envs, method: str, args: Sequence[Any], kwargs: Mapping[str,
         if isinstance(core, gym.vector.AsyncVectorEnv | gym.vector.SyncVectorEnv):
             return list(core.call(method, *args, **kwargs))
     return [method_of(envs.env, method)(*args, **kwargs)]
+
+
+def how_it_is_stepped(envs: Envs) -> str:
+    if isinstance(envs, GymVector):
+        when = {"NEXT_STEP": "in the step after its end", "SAME_STEP": "in its last step", "DISABLED": "when asked"}
+        return f"{envs.num_envs} copies at once, each of which is reset {when[envs.mode.name]}"
+    if isinstance(envs, MultiAgentEnvs) and envs.group:
+        return f"{envs.num_envs} copies at once, each of which is reset when asked"
+    return "one copy after another, each of which is reset when asked"
 
 
 def statistics_warnings(env: Any) -> list[str]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from rl.connectors import Connector, ConnectorStep, FlattenObservations, FrameStacking, MeanStdFilter
 from rl.connectors import PrevActionsPrevRewards as Past
 from rl.data.tree import Tree
-from rl.env.spaces import at, channels_come_first, flat_size, is_image, leaf_spaces, one_hot_shift
+from rl.env.spaces import at, flat_size, leaf_spaces, one_hot_shift
 
 
 def transform(connector: Connector, obs: Tree, step: Any, seen: spaces.Space, actions: spaces.Space) -> Tree:
@@ -44,17 +44,13 @@ def _flatten(_: Any, obs: Tree, step: ConnectorStep, seen: spaces.Space, actions
     return _flat(seen, obs)
 
 
-def _stack_frames(_: Any, obs: Tree, step: ConnectorStep, seen: Any, actions: spaces.Space) -> Tensor:
-    axis = 1
-    if not is_image(seen):
-        obs = _flat(seen, obs)
-    elif len(seen.shape) == 2:
-        obs = obs[:, None]
-    elif not channels_come_first(seen):
-        axis = 3
-    frames = (*step.memory, obs)
+def _stack_frames(own: Any, obs: Tree, step: ConnectorStep, seen: Any, actions: spaces.Space) -> Tree:
+    def frame(path: Any, part: Any) -> Tensor:
+        return _flat(part.space, at(obs, path)) if part.flatten else at(obs, path).reshape(-1, *part.shape)
+
+    frames = (*step.memory, own.by_part(frame))
     step.memory = frames[1:]
-    return torch.cat(frames, axis)
+    return own.by_part(lambda path, part: torch.cat([at(frame, path) for frame in frames], part.axis + 1))
 
 
 def _append_past(_: Any, obs: Tree, step: Any, seen: spaces.Space, actions: spaces.Space) -> Tree:
@@ -65,9 +61,11 @@ def _append_past(_: Any, obs: Tree, step: Any, seen: spaces.Space, actions: spac
     return torch.cat([obs.float(), past], 1) if is_flat else {"obs": obs, "past": past}
 
 
-def _normalize(own: Any, obs: Tensor, step: ConnectorStep, seen: spaces.Space, actions: spaces.Space) -> Tensor:
-    obs = ((obs.double() - own.mean) / (own.variance + 1e-8).sqrt()).float()
-    return obs if own.clip_by_value is None else obs.clamp(-own.clip_by_value, own.clip_by_value)
+def _normalize(own: Any, obs: Tree, step: ConnectorStep, seen: Any, actions: spaces.Space) -> Tree:
+    values = obs if own.keys is None else torch.cat([_flat(seen[key], obs[key]) for key in own.keys], 1)
+    values = ((values.double() - own.mean) / (own.variance + 1e-8).sqrt()).float()
+    values = values if own.clip_by_value is None else values.clamp(-own.clip_by_value, own.clip_by_value)
+    return values if own.keys is None else own.put_back(obs, values)
 
 
 _TWINS: dict[Any, Callable[..., Tree]] = {

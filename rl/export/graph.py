@@ -1,6 +1,5 @@
 """One greedy step of a `Policy`, as a function from tensors to tensors."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,10 +34,7 @@ class PolicyGraph(nn.Module):
         self.state_size = 1 + sum(leaf.numel() for _, leaf in tree.leaves(self._start)) if remembers else 0
         self._layout: Tree = None
         self.output_names: list[str] = []
-        space = self._blueprint.observation_space
-        self._seen = [without_mask(space) if actor.mask_in_obs else space]
-        for connector in copy.deepcopy(list(self._blueprint.connectors)):
-            self._seen.append(connector.setup(self._seen[-1], self._blueprint.action_space))
+        _, self._seen = self._blueprint.connect()
 
     def bind(self, inputs: Mapping[str, Tree]) -> dict[str, np.ndarray]:
         """The leaves of `inputs` by name. `forward` takes tensors like these, in this order."""

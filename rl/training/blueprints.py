@@ -6,9 +6,11 @@ from typing import Any
 
 from torch import nn
 
+from rl.checkpoint.checkpoint import Checkpoint
 from rl.config.config import Config
 from rl.connectors import Connector
 from rl.core.rl_module import MultiRLModuleSpec, RandomRLModule, RLModule, RLModuleSpec
+from rl.core.rl_module.layers import depends_on_release
 from rl.core.rl_module.spec import Blueprint
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env.episode import MappingFn
@@ -54,6 +56,15 @@ def model_config(config: Config, module_id: str, spec: RLModuleSpec) -> dict[str
     return {**own.module_options(), **config.model_config, **own.model_config, **spec.options()}
 
 
+def legacy_options(saved: Checkpoint) -> dict[str, Any]:
+    """What `model_config` needs besides, for the networks of a checkpoint from the first release to be built again."""
+    for module_id in saved.keys("modules"):
+        is_old = "is_from_first_release" not in saved.keys("modules", module_id)
+        if is_old and depends_on_release(saved.object("modules", module_id, "observation_space")):
+            return {"legacy_encoder": True}
+    return {}
+
+
 def default_mapping(module_ids: Collection[str]) -> MappingFn:
     return partial(_by_name, list(module_ids))
 
@@ -93,6 +104,7 @@ def blueprint_for(
         env.mask_in_info,
         config.normalize_actions,
         config.clip_actions,
+        is_from_first_release=False,
     )
 
 

@@ -1,5 +1,6 @@
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pettingzoo
 import pytest
@@ -25,3 +26,59 @@ def test_both_apis_give_the_same_game_and_its_time_limit_truncates(build, make):
     first, second = batch["actions"].reshape(2, 6)
     payoff = (first - second + 1) % 3 - 1
     assert batch["rewards"].tolist() == [*payoff, *-payoff]
+
+
+class Pair:
+    possible_agents, metadata = ["a", "b"], {}
+
+    def observation_space(self, agent):
+        return gym.spaces.Discrete(2)
+
+    action_space = observation_space
+
+    def each(self, value):
+        return dict.fromkeys(self.possible_agents, value)
+
+
+class Lingering(Pair, pettingzoo.ParallelEnv):
+    """`a` ends after one step and `b` after three. Both stay in `agents`, and go on being observed."""
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.t = ["a", "b"], 0
+        return self.each(0), self.each({})
+
+    def step(self, actions):
+        self.t += 1
+        assert list(actions) == (["a", "b"] if self.t == 1 else ["b"])
+        ends = {"a": True, "b": False} if self.t == 1 else {"b": self.t == 3}
+        return self.each(0), dict.fromkeys(actions, 1.0), ends, {}, {}
+
+
+class PaysInLast(Pair, pettingzoo.AECEnv):
+    def __init__(self, leaves):
+        self.leaves = leaves
+
+    def observe(self, agent):
+        return 0
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.infos = ["a", "b"], "a", self.each({})
+        self.rewards, self._cumulative_rewards = self.each(0), self.each(0)
+        self.terminations, self.truncations = self.each(False), self.each(False)
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action) if self.leaves else None
+        if self.agent_selection == "b":
+            self._cumulative_rewards, self.terminations = {"a": 1, "b": 2}, self.each(True)
+        self.agent_selection = "b" if self.agent_selection == "a" else "a"
+
+
+def test_an_env_that_leaves_its_ended_agents_in_agents_is_reset(build):
+    assert build(small(Lingering)).train()["env_runners"]["agent_episode_returns_mean"] == {"a": 1, "b": 3}
+
+
+@pytest.mark.parametrize("leaves", [True, False])
+def test_rewards_that_show_only_in_last_are_paid(build, leaves):
+    result = build(small(PaysInLast, env_config={"leaves": leaves})).train()
+    assert result["env_runners"]["agent_episode_returns_mean"] == {"a": 1, "b": 2}

@@ -35,7 +35,8 @@ class DefaultRLModule(RLModule):
             )
         shared = config.vf_share_layers
         if shared is None:  # Small critics learn best alone, and costly trunks are worth sharing.
-            shared = (has_conv or config.use_lstm) and not config.centralized_critic
+            is_costly = has_conv or config.use_lstm or config.encoder is not None
+            shared = is_costly and not config.centralized_critic and config.vf_fcnet_hiddens is None
 
         self.encoder = Encoder(self.observation_space, config)
         self.lstm, size = lstm_after(self.encoder, config)
@@ -44,10 +45,10 @@ class DefaultRLModule(RLModule):
         self.vf_lstm: nn.LSTM | None = None
         if self.state_space is not None:
             seen = spaces.Tuple([self.observation_space, self.state_space])
-            self.vf_encoder = Encoder(seen, replace(config, channels_first=None))
+            self.vf_encoder = Encoder(seen, replace(config.for_critic(), channels_first=None), observed=(0,))
             vf_size = self.vf_encoder.size
         elif not shared:
-            self.vf_encoder = Encoder(self.observation_space, config)
+            self.vf_encoder = Encoder(self.observation_space, config.for_critic())
             self.vf_lstm, vf_size = lstm_after(self.vf_encoder, config)
 
         # Free log standard deviations are parameters, which `order` sorts in among the head's outputs.

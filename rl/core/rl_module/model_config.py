@@ -1,7 +1,7 @@
 """The options of the default module."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -31,11 +31,25 @@ class DefaultModelConfig:
     max_seq_len: int = 20
     centralized_critic: bool = False
     shared_encoder: str | None = None
+    vf_fcnet_hiddens: Sequence[int] | None = None
+    residual_channels: Sequence[int] = ()
+    token_embedding_size: int | None = None
+    encoder: Callable[..., Any] | None = None
+    legacy_encoder: bool = False
 
     def __new__(cls, **given: Any) -> Self:
         config = super().__new__(cls)
         vars(config)["_given"] = given.keys() & {"fcnet_hiddens", "fcnet_activation"}
         return config
+
+    def for_critic(self) -> Self:
+        """These options, with the critic's layer sizes as `fcnet_hiddens`."""
+        return self if self.vf_fcnet_hiddens is None else replace(self, fcnet_hiddens=self.vf_fcnet_hiddens)
+
+    def for_state(self) -> Self:
+        """These options for an encoder of the env's state alone, without an MLP or what describes the observation."""
+        unset = {"channels_first": None, "encoder": None, "residual_channels": (), "token_embedding_size": None}
+        return replace(self, fcnet_hiddens=(), **unset)  # type: ignore[arg-type]
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from the defaults, or were given and have other defaults in DQN and SAC."""
@@ -61,19 +75,40 @@ def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> De
         if name not in known and not allow_other_keys:
             hint = foreign_names.hint_for(name) or suggest(name, known, "Options")
             raise ValueError(f"model_config has no option {name!r}.{hint}")
-    config = DefaultModelConfig(**{name: value for name, value in options.items() if name in known})
+    given = {name: value for name, value in options.items() if name in known}
+    if allow_other_keys and not callable(given.get("encoder")):  # A subclass may read a key of that name itself.
+        given.pop("encoder", None)
+    config = DefaultModelConfig(**given)
 
     def require(name: str, holds: bool, wanted: str) -> None:
         if not holds:
             raise ValueError(f"model_config's {name} is {getattr(config, name)!r}. Give {wanted}.")
 
-    for name in ("fcnet_hiddens", "head_fcnet_hiddens"):
+    for name in ("fcnet_hiddens", "head_fcnet_hiddens", "residual_channels"):
         require(name, _are_sizes(getattr(config, name)), "a list of layer sizes, such as [64, 64]")
+    if config.vf_fcnet_hiddens is not None:
+        require("vf_fcnet_hiddens", _are_sizes(config.vf_fcnet_hiddens), "a list of layer sizes, such as [256, 256]")
+        require("vf_share_layers", not config.vf_share_layers, "False, since vf_fcnet_hiddens gives the critic its own")
+    if config.token_embedding_size is not None:
+        require("token_embedding_size", _are_sizes([config.token_embedding_size]), "a whole number of at least 1")
+    if config.encoder is not None:
+        require("encoder", callable(config.encoder), "an nn.Module, or a class that takes the observation space")
+        for name in "conv_filters", "residual_channels", "token_embedding_size":
+            require(name, not getattr(config, name), "none beside an encoder of your own, which replaces those layers")
+    if config.residual_channels:
+        require("conv_filters", config.conv_filters is None, "either it or residual_channels")
     for name in ("fcnet_activation", "head_fcnet_activation", "conv_activation"):
         require(name, getattr(config, name) in ACTIVATIONS, f"one of {', '.join(ACTIVATIONS)}")
     for name in ("lstm_cell_size", "max_seq_len"):
         require(name, _are_sizes([getattr(config, name)]), "a whole number of at least 1")
-    for name in ("channels_first", "vf_share_layers", "free_log_std", "use_lstm", "centralized_critic"):
+    for name in (
+        "channels_first",
+        "vf_share_layers",
+        "free_log_std",
+        "use_lstm",
+        "centralized_critic",
+        "legacy_encoder",
+    ):
         require(name, getattr(config, name) in (True, False, None), "True or False")
     require("initial_log_std", isinstance(config.initial_log_std, int | float), "a number, such as -0.5")
     if config.initial_log_std:

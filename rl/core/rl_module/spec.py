@@ -9,9 +9,12 @@ import gymnasium as gym
 import torch
 
 from rl.connectors.connector import Connector
+from rl.connectors.history import FrameStacking
 from rl.core.rl_module.default_module import DefaultRLModule
+from rl.core.rl_module.layers import depends_on_release
 from rl.core.rl_module.model_config import DefaultModelConfig
 from rl.core.rl_module.rl_module import RLModule
+from rl.env.images import keeping_images
 from rl.env.spaces import has_mask, without_mask
 from rl.ops.seeding import derive_seed, new_weights
 
@@ -45,7 +48,8 @@ class RLModuleSpec:
         if self.observation_space is None or self.action_space is None:
             raise ValueError("RLModuleSpec.build() has no env to ask. Set observation_space and action_space.")
         module_class = self.module_class or DefaultRLModule
-        return Blueprint(module_class, self.observation_space, self.action_space, self.options()).build()
+        spaces = self.observation_space, self.action_space
+        return Blueprint(module_class, *spaces, self.options(), is_from_first_release=False).build()
 
 
 @dataclass
@@ -68,25 +72,41 @@ class Blueprint:
     mask_in_info: bool = False
     normalize_actions: bool = True
     clip_actions: bool = False
+    is_from_first_release: bool = True  # That release's checkpoints lack this field. They need `legacy_encoder`.
 
     @property
     def mask_in_obs(self) -> bool:
         return has_mask(self.observation_space) and not self.module_class.observes_action_mask
 
-    def build(self, seed: int | None = None, device: torch.device | str = "cpu") -> RLModule:
-        """The module, in eval mode, with its own copies of the connectors, which stay on the CPU."""
-        space = without_mask(self.observation_space) if self.mask_in_obs else self.observation_space
-        connectors = copy.deepcopy(list(self.connectors))
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The module's `model_config`."""
+        if self.is_from_first_release and depends_on_release(self.observation_space):
+            return {**self.model_config, "legacy_encoder": True}
+        return self.model_config
+
+    def connect(self) -> tuple[list[Connector], list[gym.Space]]:
+        """New copies of the connectors, set up, and the spaces that each of them and then the module observes."""
+        seen = [without_mask(self.observation_space) if self.mask_in_obs else self.observation_space]
+        connectors, is_legacy = copy.deepcopy(list(self.connectors)), self.options.get("legacy_encoder")
         for connector in connectors:
-            space = connector.setup(space, self.action_space)
+            if is_legacy and isinstance(connector, FrameStacking):
+                connector.is_legacy = True
+            space = connector.setup(seen[-1], self.action_space)
             if not isinstance(space, gym.Space):
                 raise TypeError(f"{type(connector).__name__}.setup() must return the new observation space.")
+            seen.append(space if is_legacy else keeping_images(seen[-1], space))
+        return connectors, seen
+
+    def build(self, seed: int | None = None, device: torch.device | str = "cpu") -> RLModule:
+        """The module, in eval mode, with its own copies of the connectors, which stay on the CPU."""
+        connectors, (*_, space) = self.connect()
         critic: dict[str, Any] = {} if self.state_space is None else {"state_space": self.state_space}
         with new_weights(derive_seed(seed)):
             module = self.module_class(
                 observation_space=space,
                 action_space=self.action_space,
-                model_config=self.model_config,
+                model_config=self.options,
                 **critic,
             )
         if torch.device(device).type != "cpu":
