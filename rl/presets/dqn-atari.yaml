@@ -13,6 +13,9 @@ training:
   train_batch_size_per_learner: 32
   training_intensity: 8
   lr: 0.0001
+  gamma: 0.99
+  n_step: 3
+  td_error_loss_fn: huber
   epsilon: [[0, 1.0], [1000000, 0.01], [10000000, 0.01]]
   target_network_update_freq: 1000
   tau: 1.0
