@@ -32,9 +32,7 @@ for simulations in 0, 32:
     seatings = [[ours, theirs], [theirs, ours]] * 10
     returns = [pyspiel.evaluate_bots(game.new_initial_state(), bots, 0)[bots.index(ours)] for bots in seatings]
     losses[simulations] = returns.count(-1)
-    print(
-        f"{simulations} simulations: {returns.count(1)} wins, {returns.count(0)} draws, {returns.count(-1)} losses"
-    )
+    print(f"{simulations} simulations: {returns.count(1)} wins, {returns.count(0)} draws, {returns.count(-1)} losses")
 
 if args.as_test:
     assert losses[0] <= 3 and losses[32] == 0
