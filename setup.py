@@ -77,10 +77,10 @@ setup(
         "ray[tune]>=2.50",
         "rich>=13",
         "ruamel.yaml>=0.19.1",
-        "safetensors>=0.4",
+        "safetensors>=0.6",
         "tensorboard>=2.14",
         "threadpoolctl>=3.1",
-        "torch>=2.6",
+        "torch>=2.9",
         "typing_extensions>=4.6",
     ],
     extras_require={

@@ -57,6 +57,8 @@ def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None, 
     settings = {name: saved.object("config", name) for name in saved.keys("config") if name not in overrides}
     if isinstance(settings.get("env"), str):
         settings["env"] = _known_here(settings["env"]) or saved.object("registered_env") or settings["env"]
+    if settings.get("trust_remote_code") and not saved.trust:
+        raise NeedsTrust(saved.folder, f"the Python files of its model {settings.get('model')!s:.200}")
     for tracker in [name for name in ("wandb", "mlflow") if settings.get(name) is not None and not saved.trust]:
         settings[tracker] = None  # Its options can name a server to write to, and a program to start.
         if wanted:

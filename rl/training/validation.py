@@ -36,6 +36,11 @@ def check_combinations(config: Config) -> None:
     learner = config.learner_class or config.default_learner_class
     if not (isinstance(learner, type) and issubclass(learner, Learner)):
         raise TypeError(f"learner_class is {learner!r}. Give a subclass of rl.Learner, such as one of rl.PPOLearner.")
+    if config.num_learners > 1 and 0 < config.num_gpus_per_learner <= 0.5:
+        raise ValueError(
+            f"num_gpus_per_learner={config.num_gpus_per_learner:g} lets several learners share a GPU, which NCCL "
+            "refuses. Give each a whole one, or set num_learners=1."
+        )
     if config.policy_mapping_fn:
         require_mapping_fn("policy_mapping_fn", config.policy_mapping_fn)
     for name, function in config.callback_functions.items():

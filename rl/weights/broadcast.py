@@ -115,7 +115,7 @@ class BroadcastTransport(MemoryTransport):
         return Packed(layout, [LocalRef(bucket) for bucket in buckets])
 
     def _broadcast(self, data: Tensor, key: str, version: int) -> Tensor:
-        if dist.get_backend(self._group) == "nccl":
+        if "cpu:" not in dist.get_backend_config(self._group):  # A default group may be NCCL's without that name.
             data = data.cuda()
         try:
             dist.broadcast(data, self._source, self._group)

@@ -90,7 +90,10 @@ class ManagedOptimizer:
 
     def get_state(self) -> dict[str, Any]:
         return {
-            "state": copy.deepcopy(self.optimizer.state_dict()["state"]),
+            "state": {
+                index: {name: _saved(value) for name, value in own.items()}
+                for index, own in self.optimizer.state_dict()["state"].items()
+            },
             "position": self._position,
             "initial_rates": self._initial_rates,
             "rates": None if self.schedulers or self._schedule else self._rates(),
@@ -151,6 +154,12 @@ class ManagedOptimizer:
     def _set_rates(self, rates: Sequence[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
             group["lr"] = rate
+
+
+def _saved(value: Any) -> Any:
+    """A copy that a process without a GPU can receive. Shards are gathered first, on their devices."""
+    is_whole = isinstance(value, Tensor) and not is_sharded(value)
+    return value.detach().to("cpu", copy=True) if is_whole else copy.deepcopy(value)
 
 
 def schedulers_for(setting: Any, module_id: str, optimizer_name: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """What the built-in modules share: an encoder, followed by an optional LSTM."""
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from rl.core.rl_module.layers import Encoder
@@ -28,5 +29,10 @@ def run_trunk(
     if lstm is None:
         return features, {}
     state = batch[Columns.STATE_IN]
-    features, (h, c) = lstm(features, (state[prefix + "h"][None], state[prefix + "c"][None]))
+    before = state[prefix + "h"][None], state[prefix + "c"][None]
+    if features.is_cuda and torch.is_autocast_enabled("cuda"):
+        with torch.autocast("cuda", enabled=False):  # cuDNN's would take float16, whose gradients underflow.
+            features, (h, c) = lstm(features.float(), before)
+    else:
+        features, (h, c) = lstm(features, before)
     return features, {prefix + "h": h[0], prefix + "c": c[0]}
