@@ -1,6 +1,8 @@
-"""A GRPO step against TRL's, and asynchronous against synchronous steps on a task with slow tools.
+"""A GRPO step against TRL's, on short prompts and on one of 1,000 tokens,
+and asynchronous against synchronous steps on a task with slow tools.
 
 python -m benchmarks.grpo step
+python -m benchmarks.grpo long
 python -m benchmarks.grpo tools
 """
 
@@ -22,6 +24,25 @@ ROWS = [
     {"prompt": [{"role": "user", "content": f"Tell me one thing that most people do not know about {topic}, please."}]}
     for topic in TOPICS
 ]
+LONG_PROMPT_TOKENS, TRL_LONG_MICRO_BATCH = 1000, 2  # With more at once, TRL would need over 14 GiB.
+
+
+def workload(args):
+    """The rows, and the prompts per step."""
+    if args.what == "step":
+        return ROWS, PROMPTS
+    import transformers
+
+    tokenizer, rows = transformers.AutoTokenizer.from_pretrained(args.model), []
+    for row in ROWS:
+        notes = " ".join(random.Random(len(rows)).choices(TOPICS, k=LONG_PROMPT_TOKENS))
+        room = LONG_PROMPT_TOKENS - len(
+            tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True).input_ids
+        )
+        notes = tokenizer.decode(tokenizer.encode(notes, add_special_tokens=False)[:room])
+        text = f"{notes} {row['prompt'][0]['content']}"
+        rows.append({"prompt": [{"role": "user", "content": text}]})
+    return rows, 1
 
 
 def variety(completion_ids, **columns):
@@ -32,12 +53,13 @@ def our_steps(args):
     """Seconds and sampled tokens of each step. No group is filtered out, since TRL trains on all."""
     import rl
 
+    rows, prompts = workload(args)
     config = (
         rl.GRPOConfig()
         .rl_module(model=args.model, dtype=args.dtype)
-        .environment(tasks=rl.llm.Task("facts", ROWS, reward_funcs=variety))
+        .environment(tasks=rl.llm.Task("facts", rows, reward_funcs=variety))
         .env_runners(group_size=GROUP, max_new_tokens=NEW_TOKENS, max_lag=0, filters={"zero_advantage": "monitor"})
-        .training(max_steps=args.steps + 1, prompts_per_batch=PROMPTS, lr=LR, loss="clipped")
+        .training(max_steps=args.steps + 1, prompts_per_batch=prompts, lr=LR, loss="clipped")
         .reporting(console=False)
     )
     with config.build() as algo:
@@ -49,7 +71,8 @@ def trl_steps(args):
     import transformers
     import trl
 
-    ends, tokens = [], []
+    (rows, prompts), ends, tokens = workload(args), [], []
+    at_once = prompts * GROUP if args.what == "step" else TRL_LONG_MICRO_BATCH
 
     class Clock(transformers.TrainerCallback):
         def on_step_end(self, *_, **__):
@@ -66,7 +89,8 @@ def trl_steps(args):
             bf16=args.dtype == "bfloat16",
             use_cpu=True,
             activation_checkpointing=False,  # Its default would save memory, and take longer.
-            per_device_train_batch_size=PROMPTS * GROUP,
+            per_device_train_batch_size=at_once,
+            gradient_accumulation_steps=prompts * GROUP // at_once,
             num_generations=GROUP,
             max_completion_length=NEW_TOKENS,
             learning_rate=LR,
@@ -75,7 +99,7 @@ def trl_steps(args):
             save_strategy="no",
             report_to=[],
         )
-        trainer = trl.GRPOTrainer(args.model, counted, config, datasets.Dataset.from_list(ROWS), callbacks=[Clock()])
+        trainer = trl.GRPOTrainer(args.model, counted, config, datasets.Dataset.from_list(rows), callbacks=[Clock()])
         ends.append(time.perf_counter())
         trainer.train()
     return [(end - start, count) for start, end, count in zip(ends, ends[1:], tokens)]
@@ -113,20 +137,20 @@ def tool_steps(args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["step", "tools"])
-    parser.add_argument("--model", default=MODEL, help="for `step`")
-    parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"], help="for `step`")
+    parser.add_argument("what", choices=["step", "long", "tools"])
+    parser.add_argument("--model", default=MODEL, help="for `step` and `long`")
+    parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"], help="for `step` and `long`")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="timed in each round, after the first (default: 1, or 10 for tools)")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    args.steps = args.steps or (1 if args.what == "step" else 10)
+    args.steps = args.steps or (10 if args.what == "tools" else 1)
     if args.side:
         seconds, tokens = zip(*{"rl": our_steps, "trl": trl_steps}.get(args.side, tool_steps)(args)[1:])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         return print("\n" + json.dumps([statistics.fmean(seconds), statistics.fmean(tokens), peak]))
 
-    runs = {side: [] for side in (["trl", "rl"] if args.what == "step" else ["lag0", "lag1"])}
+    runs = {side: [] for side in (["lag0", "lag1"] if args.what == "tools" else ["trl", "rl"])}
     for _ in range(args.rounds):
         for side, own in runs.items():
             done = subprocess.run(

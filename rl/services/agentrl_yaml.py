@@ -1,5 +1,7 @@
 """The YAML of AgentRL's trainer as our sections. Each key that has no effect here gets a note."""
 
+import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -39,13 +41,15 @@ SECTIONS |= {"project_name", "run_name", "save_path", "val_interval", "val_befor
 FIXED = {
     "rollout.tp_size": (1, "a generator holds the whole model on one device"),
     "loss.kl_loss_type": ("low_var_kl", "the KL estimator is low_var_kl"),
-    "task.tool_call_parser": ("qwen25", "calls are read as JSON, unless you set rl_module.tool_parser"),
+    "task.tool_call_parser": (
+        "qwen25",
+        "calls are read in the model's own format, unless you set rl_module.tool_parser",
+    ),
     "task.loop_start_args": (["name", "index"], "a sample is started with its name and index"),
 }
 # AgentRL trains on every group, gives an episode that did not complete no reward, and has tasks that start containers.
 DEFAULTS: dict[str, Any] = {"filters": {"zero_advantage": "monitor"}, "incomplete_punishment": 0, "env_timeout_s": 300}
 SAMPLING = ("temperature", "top_p", "top_k", "max_new_tokens")
-DTYPES = {"fp32": "float32", "bf16": "bfloat16"}
 
 
 def is_agentrl(document: Mapping[str, Any]) -> bool:
@@ -60,7 +64,9 @@ def translate(document: Mapping[str, Any], homes: Mapping[str, str]) -> tuple[di
     folder = [keys.take(key, required=True) for key in ("save_path", "project_name", "run_name")]
     settings["save_path"] = str(Path(*map(str, folder)))
     dtype = keys.take("actor.torch_dtype", "float32")
-    settings["dtype"] = DTYPES.get(str(dtype), dtype)
+    settings["dtype"] = "bfloat16"  # Of its arithmetic and its rollouts. `torch_dtype` is of its master weights only.
+    if dtype not in ("float32", "fp32", "float"):
+        keys.notes.append(f"actor.torch_dtype={dtype!r:.60} is not used: the weights that are trained stay float32.")
     keys.expect("ref.torch_dtype", dtype, "the reference is computed like the actor")
     if keys.take("loss.use_kl_loss"):
         settings["kl_coeff"] = keys.take("loss.kl_loss_coef", required=True)
@@ -139,10 +145,29 @@ def _tasks(keys: _Keys) -> dict[str, Any]:
 
 
 def _gpus(keys: _Keys, has_stale_pool: bool) -> dict[str, Any]:
-    """AgentRL takes every GPU that it finds."""
+    """AgentRL takes every GPU of its Ray cluster."""
     import torch
 
-    if (count := torch.cuda.device_count()) >= 2 + has_stale_pool:
+    here = torch.cuda.device_count()
+    if (count := _gpus_of_the_cluster() or here) >= 2 + has_stale_pool:
         return {"num_gpus": count, "rollout_ratio": keys.take("rollout_ratio")}
     keys.drop("rollout_ratio", f"with {count} GPUs here, generators and the learner share one device")
-    return {"num_gpus": min(count, 1)}
+    return {"num_gpus": min(here, 1)}
+
+
+def _gpus_of_the_cluster() -> int:
+    """0 unless the user has named or joined one."""
+    is_joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if not is_joined and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
+        return 0
+    import ray
+
+    from rl.runtime import ray_session
+
+    if is_joined:
+        return int(ray.cluster_resources().get("GPU", 0))
+    ray_session.connect()
+    try:
+        return int(ray.cluster_resources().get("GPU", 0))
+    finally:
+        ray_session.disconnect()

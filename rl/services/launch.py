@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import torch
 
+from rl.algorithms.grpo import GRPOConfig
 from rl.algorithms.grpo.placement import generator_resources
 from rl.llm.server.hosting import listen, url_of
 from rl.runtime.threads import available_cores
@@ -41,8 +42,22 @@ def services_for(job: Job, file: str, overrides: Sequence[str]) -> list[Service]
         devices, rest = split_devices(
             [config.num_gpus_per_env_runner] * len(workers), visible.replace(",", " ").split()
         )
+        if config.num_gpus_per_learner and not rest:  # It may fit beside the last servers.
+            rest = devices[-1] if ranks == 1 and _room_beside(devices, config) else ""
+        if config.num_gpus_per_learner and len(rest.replace(",", " ").split()) < ranks:
+            raise ValueError(
+                f"The servers leave too few GPUs for the trainer's {ranks} with num_gpus_per_learner="
+                f"{config.num_gpus_per_learner:g}. Lower that or num_gpus_per_env_runner, or ask for fewer of either."
+            )
         for environment, own in zip(environments, [*devices, "", rest]):
             environment["CUDA_VISIBLE_DEVICES"] = own
+
+    if config.num_gpus:  # Each process sees only its own GPUs, and must not count and split those again.
+        overrides = [
+            *overrides,
+            f"resources.num_gpus={config.num_gpus}",
+            f"resources.rollout_ratio={config.rollout_ratio}",
+        ]
 
     def arguments(command: str, *more: str) -> list[str]:
         return [command, os.path.abspath(os.path.expanduser(file)), *(f"--set={text}" for text in (*overrides, *more))]
@@ -61,3 +76,9 @@ def services_for(job: Job, file: str, overrides: Sequence[str]) -> list[Service]
         Service("orchestrator", python + arguments("orchestrate", *found), environments[-2]),
         Service("trainer", (torchrun + python[1:] if ranks > 1 else python) + arguments("learn"), environments[-1]),
     ]
+
+
+def _room_beside(devices: Sequence[str], config: GRPOConfig) -> bool:
+    """Whether a learner's share fits on the last server's GPU."""
+    taken = devices.count(devices[-1]) * config.num_gpus_per_env_runner
+    return bool(taken + config.num_gpus_per_learner <= 1 + 1e-9)

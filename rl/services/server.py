@@ -35,7 +35,6 @@ def inference_app(job: Job, exits: ExitStack) -> tuple[FastAPI, str]:
         folder=folder,
         settings=job.server,
         max_total_len=chat.longest(config.max_total_len),
-        has_own_parser=config.tool_parser is not None,
     )
     published, saved = (folder.versions()[-1], StepFolders(folder.root).latest()) if folder else (0, None)
     if saved:

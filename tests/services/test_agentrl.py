@@ -19,6 +19,7 @@ from rl.llm.rollout.conversation import Limits
 from rl.llm.server.task_routes import TaskRoutes
 from rl.llm.tasks.task import load_tasks
 from rl.services.job import read_job
+from rl.services.launch import services_for
 from tests.services.helpers import hosted, play_remotely
 
 YAML = str(Path(__file__).with_name("agentrl.yaml"))
@@ -145,12 +146,28 @@ def test_the_yaml_runs_as_it_is_and_unused_keys_are_named(gpus, tmp_path, monkey
     assert named == {"val.batch_size", "rollout_ratio", "rollout.tp_size", "actor.fsdp_size", "ref.torch_dtype"}
 
 
+def test_a_service_that_sees_only_its_own_gpus_keeps_the_split(gpus, monkeypatch):
+    gpus(8)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
+    trainer = services_for(read_job(YAML), YAML, [])[-1]
+    gpus(4)
+    overrides = [text.removeprefix("--set=") for text in trainer.command if text.startswith("--set=")]
+    assert "--nproc-per-node=4" in trainer.command and read_job(YAML, overrides).grpo().num_learners == 4
+
+
+def test_the_gpus_of_a_ray_cluster_are_counted(gpus, monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 16.0})
+    assert read_job(YAML).config.num_gpus == 16
+
+
 def test_the_yamls_values_reach_their_settings(gpus, caplog):
     gpus(8)
     config = read_job(YAML, ["actor.optim.lr=3e-6", "max_lag=2", "loss.temperature=1", "loss.new_idea=1"]).grpo()
     expected = {
         **{"lr": 3e-6, "max_lag": 2, "bucket_bytes": 2 * 10**9, "kl_coeff": 1e-4, "clip_ratio_high": 0.28},
         **{"temperature": 0.8, "evaluation_temperature": 0.6, "max_new_tokens": 4, "top_k": None, "stale_step": 25},
+        "dtype": "bfloat16",
         **{"prompts_per_batch": 2, "group_size": 4, "evaluation_group_size": 2, "incomplete_punishment": -0.2},
         **{"num_learners": 4, "num_env_runners": 3, "num_stale_env_runners": 1, "task_adv_norm": True},
     }

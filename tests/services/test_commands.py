@@ -184,6 +184,15 @@ def test_a_mistake_gets_its_cure(arguments, says, capsys):
     assert main(arguments) == 2 and says in capsys.readouterr().err
 
 
+def test_the_trainer_shares_the_one_gpu_with_a_server_if_it_fits(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    half = "num_env_runners=1", "num_gpus_per_env_runner=0.5"
+    services = services_for(job_of("train", *half, "num_gpus_per_learner=0.5"), TRAIN, [])
+    assert [service.environment["CUDA_VISIBLE_DEVICES"] for service in services] == ["3", "", "3"]
+    with pytest.raises(ValueError, match="too few GPUs for the trainer"):
+        services_for(job_of("train", *half, "num_gpus_per_learner=1"), TRAIN, [])
+
+
 def test_gpus_are_split_between_servers_and_ranks(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,6,5,4,3,2,1,0")
     services = services_for(job_of("train", "num_gpus=8", "rollout_stale_ratio=0.25"), TRAIN, [])

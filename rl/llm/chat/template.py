@@ -8,7 +8,7 @@ from typing import Any
 
 from rl.llm.chat.calls import BARE_JSON, CALL_FORMATS, JSON_IN_TAGS, Call
 from rl.llm.chat.dialect import Dialect, shared_start
-from rl.llm.chat.reading import Parts, Reader, ToolParser
+from rl.llm.chat.reading import Parts, Reader, ToolParser, without_beginnings
 from rl.llm.model import pretrained
 from rl.llm.model.pretrained import ModelSource
 from rl.llm.tasks.env import Message
@@ -115,6 +115,8 @@ class Chat:
 
     def call_opening(self, name: str | None, tools: Sequence[Any]) -> str:
         """How a reply begins that calls the tool `name`, or any of `tools`. It follows the rendered prompt."""
+        if self.reader.parser and not self._dialect.has_calls:
+            raise ValueError("tool_choice cannot demand a call in a format that only tool_parser knows. Use 'auto'.")
         return self._dialect.call_opening(name, tools)
 
     def encode(self, text: str) -> list[int]:
@@ -138,6 +140,11 @@ class Chat:
         is_framed = self.reader.thinking and self.reader.thinking.channels
         text = text if is_framed else text.removesuffix(self._closing)
         return self.reader.read(text, offered, self.prompt_end(prompt))
+
+    def certain(self, text: str, has_tools: bool, prompt: Sequence[int]) -> Parts:
+        """What `read` will begin with, however an unfinished reply goes on."""
+        text = without_beginnings(text, [self._closing + "\0"])
+        return self.reader.certain(text, has_tools, self.prompt_end(prompt))
 
     def reply(
         self, ids: Sequence[int], tools: Sequence[Any] | bool, call_prefix: str = "call", prompt: Sequence[int] = ()

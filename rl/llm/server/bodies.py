@@ -1,11 +1,11 @@
 """The bodies of OpenAI's requests. An option that would change the reply is honoured or refused."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, model_validator
 
-MAX_TOP_LOGPROBS, MAX_CHOICES = 20, 128
+MAX_TOP_LOGPROBS, MAX_CHOICES, MAX_OPTIONS = 20, 128, 64
 # Options that we lack, with the value that asks for nothing.
 _NEUTRAL = {
     **{"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1, "min_p": 0, "logit_bias": {}},
@@ -14,6 +14,16 @@ _NEUTRAL = {
 _BOOKKEEPING = ("user", "metadata", "store", "service_tier", "prompt_cache_key", "safety_identifier")
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
+Item = TypeVar("Item")
+# An error for each of a million wrong items would take seconds and a gigabyte.
+List = Annotated[list[Item], Field(fail_fast=True)]
+
+
+def _with_few_options(body: Any) -> Any:
+    """Each unknown one would get an error of its own."""
+    if isinstance(body, dict) and len(body) > MAX_OPTIONS:
+        raise ValueError(f"it has {len(body)} options, which is more than there are")
+    return body
 
 
 class _Text(BaseModel):
@@ -44,8 +54,8 @@ class _ToolCall(BaseModel):
 class ChatMessage(BaseModel):
     model_config = ConfigDict(extra="allow")
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Text] | None = None
-    tool_calls: list[_ToolCall] | None = None
+    content: str | List[_Text] | None = None
+    tool_calls: List[_ToolCall] | None = None
 
     def plain(self) -> dict[str, Any]:
         """With its content as one text, and without the keys that say nothing."""
@@ -77,7 +87,7 @@ class SamplingBody(BaseModel):
     top_k: int = Field(0, ge=-1)
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     seed: int | None = None
-    stop: list[Stop] = Field([], max_length=16)
+    stop: List[Stop] = Field([], max_length=16)
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     return_token_ids: bool = False
@@ -87,6 +97,7 @@ class SamplingBody(BaseModel):
     def _without_idle_options(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
+        _with_few_options(body)
         given = {key: value for key, value in body.items() if value is not None and key not in _BOOKKEEPING}
         for name, neutral in _NEUTRAL.items():
             if given.pop(name, neutral) != neutral:
@@ -95,7 +106,7 @@ class SamplingBody(BaseModel):
 
 
 class CompletionBody(SamplingBody):
-    prompt: list[StrictInt] | str | list[str] | list[list[StrictInt]]
+    prompt: List[StrictInt] | str | List[str] | List[List[StrictInt]]
     max_tokens: int | None = Field(16, ge=1)
     logprobs: TopLogprobs | None = None
 
@@ -106,16 +117,31 @@ class CompletionBody(SamplingBody):
 
 
 class ChatBody(SamplingBody):
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: List[ChatMessage] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
-    tools: list[_Tool] = []
-    tool_choice: Literal["auto", "none"] = "auto"
+    tools: List[_Tool] = []
+    tool_choice: Literal["auto", "none", "required"] | _Tool = "auto"
+    chat_template_kwargs: dict[str, Any] = {}
     parallel_tool_calls: bool = True
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
+
+    @model_validator(mode="after")
+    def _chooses_among_its_tools(self) -> Self:
+        names, choice = [tool.function.name for tool in self.tools], self.tool_choice
+        if choice == "required" and not names:
+            raise ValueError("tool_choice is 'required', but there are no tools")
+        if isinstance(choice, _Tool) and choice.function.name not in names:
+            raise ValueError(f"tool_choice names {choice.function.name!r:.80}, which is not among the tools")
+        return self
 
 
 class WeightsBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
     version: StrictInt = Field(ge=0)
     model: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_small(cls, body: Any) -> Any:
+        return _with_few_options(body)

@@ -6,24 +6,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl.llm.chat.template import Chat
+from starlette.exceptions import HTTPException
+
+from rl.llm.chat.reading import Parts, without_beginnings
+from rl.llm.chat.template import Chat, as_message
 from rl.llm.generation.engine import Token
 from rl.llm.generation.generator import EmbeddedGenerator
 from rl.llm.generation.sampling import Request
 
-# How the calls begin that the default parser reads: anywhere in a reply, and as the whole of it.
-CALL_TAG, WHOLE_CALLS = "<tool_call>", ("{", "<|python_tag|>")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How tokens become a reply. With `streams`, text is handed out before the end."""
+    """How tokens become a reply. With `streams`, text is handed out before the end.
+
+    `opening` is the start of a tool call that ends the prompt, so that the reply has to go on with it.
+    """
 
     stops: Sequence[str] = ()
     streams: bool = False
     continues_prompt: bool = False
-    has_tools: bool = False
-    has_own_parser: bool = False
+    tools: Sequence[Any] = ()
+    opening: Sequence[int] = ()
     most_calls: int | None = None
 
 
@@ -36,6 +39,7 @@ class Piece:
     is_first: bool
     finish: str | None = None
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    reasoning: str = ""
 
 
 class Choice:
@@ -47,6 +51,7 @@ class Choice:
         self.request, self._chat, self._reading = request, chat, reading
         self._tokens: list[Token] = []
         self._text_given, self._tokens_seen, self.num_tokens, self.is_over = 0, 0, 0, False
+        self._reasoning_given, self._prompt = 0, request.prompt[: len(request.prompt) - len(reading.opening)]
         loop = asyncio.get_running_loop()
 
         def on_token(token: Token) -> None:
@@ -75,35 +80,37 @@ class Choice:
             self.job.cancel()
         if not (finish or reading.streams):
             return None
-        text, calls = self._parsed(text) if finish else (self._certain(text), [])
-        piece = Piece(text[self._text_given :], tokens[self.num_tokens :], not self.num_tokens, finish, calls)
+        parts = self._parsed(text) if finish else self._certain(text)
+        calls = as_message(parts, f"call_{uuid.uuid4().hex[:16]}").get("tool_calls", [])[: reading.most_calls]
+        text, thought = parts.content, parts.reasoning[self._reasoning_given :]
+        piece = Piece(text[self._text_given :], tokens[self.num_tokens :], not self.num_tokens, finish, calls, thought)
+        self._reasoning_given += len(thought)
         self._text_given, self.num_tokens, self.is_over = max(self._text_given, len(text)), len(tokens), bool(finish)
         return piece
 
     def _text(self, tokens: Sequence[Token]) -> str:
         # Some tokenizers drop a first token's leading space, so a continuation is decoded after a token of its prompt.
         lead = list(self.request.prompt[-1:]) if self._reading.continues_prompt else []
-        ids = [token.token for token in tokens if token.finish != "stop"]
-        return self._chat.decode(lead + ids)[len(self._chat.decode(lead)) if lead else 0 :]
+        ids = [token.token for token in tokens if token.token not in self._chat.end_ids]
+        return self._chat.decode([*lead, *self._reading.opening, *ids])[len(self._chat.decode(lead)) if lead else 0 :]
 
     def _stop_in(self, text: str) -> int | None:
         return min((text.index(stop) for stop in self._reading.stops if stop in text), default=None)
 
-    def _certain(self, text: str) -> str:
+    def _certain(self, text: str) -> Parts:
         """Without what later tokens may turn into another character, a stop or a tool call."""
-        reading, text = self._reading, text.rstrip("\ufffd")
-        if reading.has_tools:
-            opening = text.lstrip()
-            if reading.has_own_parser or any(call.startswith(opening[: len(call)]) for call in WHOLE_CALLS):
-                return ""
-            text = text.partition(CALL_TAG)[0]
-        marks = [*reading.stops, *[CALL_TAG] * reading.has_tools]
-        begun = max((n for mark in marks for n in range(len(mark)) if text.endswith(mark[:n])), default=0)
-        return text[: len(text) - begun].rstrip("\n" * reading.has_tools)
+        reading, text = self._reading, without_beginnings(text.rstrip("\ufffd"), self._reading.stops)
+        if reading.continues_prompt or reading.opening:
+            return Parts("" if reading.opening else text)
+        return self._chat.certain(text, bool(reading.tools), self._prompt)
 
-    def _parsed(self, text: str) -> tuple[str, list[dict[str, Any]]]:
-        if self._reading.has_tools:
-            message = self._chat.reply(self._chat.encode(text), True, f"call_{uuid.uuid4().hex[:16]}")
-            if "tool_calls" in message:
-                return message["content"], message["tool_calls"][: self._reading.most_calls]
-        return text, []
+    def _parsed(self, text: str) -> Parts:
+        reading = self._reading
+        parts = Parts(text) if reading.continues_prompt else self._chat.read(text, reading.tools, self._prompt)
+        if reading.opening and not parts.calls:
+            raise HTTPException(
+                400,
+                f"tool_choice demands a call, and the model did not finish the one that was begun for it: "
+                f"{parts.fault or 'it wrote none'}. Ask again, with more max_tokens if the reply was cut short.",
+            )
+        return parts

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
 from fastapi import FastAPI, HTTPException
 from fastapi import Request as HTTPRequest
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from rl.core.rl_module.spec import Blueprint
+from rl.llm.chat.dialect import TEMPLATE_ERRORS
 from rl.llm.chat.template import Chat
 from rl.llm.generation.generator import EmbeddedGenerator
 from rl.llm.generation.sampling import Request
@@ -37,7 +37,6 @@ class Inference:
     folder: SharedFolder | None
     settings: ServerSettings
     max_total_len: int
-    has_own_parser: bool = False
     version: int = 0
     queued: int = 0
 
@@ -97,20 +96,31 @@ class Inference:
         if body.top_logprobs and not body.logprobs:
             raise HTTPException(400, "top_logprobs needs logprobs=true.")
         tools = [tool.model_dump() for tool in body.tools if body.tool_choice != "none"]
+        if tools and (unread := self.chat.why_calls_are_unread):
+            raise HTTPException(400, unread)
+        name = None if isinstance(body.tool_choice, str) else body.tool_choice.function.name
         try:
-            text = self.chat.render([message.plain() for message in body.messages], tools)
+            opening = (
+                self.chat.encode(self.chat.call_opening(name, tools)) if name or body.tool_choice == "required" else []
+            )
+        except ValueError as error:
+            raise HTTPException(400, str(error)) from None
+        try:
+            text = self.chat.render(
+                [message.plain() for message in body.messages], tools, options=body.chat_template_kwargs
+            )
             text.encode()  # A tool call's JSON can spell half of a character.
-        except (jinja2.TemplateError, ValueError, TypeError, LookupError, RecursionError) as error:
+        except (*TEMPLATE_ERRORS, RecursionError) as error:
             raise HTTPException(400, f"The model's chat template refuses these messages: {error!a:.300}") from None
         reading = Reading(
             stops=body.stop,
             streams=body.stream,
-            has_tools=bool(tools),
-            has_own_parser=self.has_own_parser,
+            tools=tools,
+            opening=opening,
             most_calls=None if body.parallel_tool_calls else 1,
         )
         prompt, most = await self._ids(self.chat.encode, text), body.max_completion_tokens or body.max_tokens
-        return await self._answer(request, body, [prompt], most, body.top_logprobs, reading)
+        return await self._answer(request, body, [prompt + opening], most, body.top_logprobs, reading)
 
     async def _answer(
         self,
@@ -130,6 +140,7 @@ class Inference:
                 )
         self._admit(body, len(prompts))  # Others may have come while the text was tokenised.
         options: dict[str, Any] = {"temperature": body.temperature, "top_p": body.top_p, "top_logprobs": top_logprobs}
+        options["stop"] = () if reading.continues_prompt else self.chat.stop
         news, choices = asyncio.Event(), []
         for prompt in prompts:
             for number in range(body.n):

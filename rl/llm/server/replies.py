@@ -8,6 +8,8 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
+from starlette.exceptions import HTTPException
+
 from rl.llm.server.bodies import ChatBody, CompletionBody
 from rl.llm.server.choices import Choice, Piece
 from rl.llm.server.hosting import error_body
@@ -42,7 +44,9 @@ class Reply:
                 yield _event({**self._head, "choices": [choice]})
             if self._body.stream_options.include_usage:
                 yield _event({**self._head, "choices": [], "usage": self._usage()})
-        except Exception as error:  # The status has been sent.
+        except HTTPException as error:  # The status has been sent.
+            yield _event(error_body(error.status_code, error.detail))
+        except Exception as error:
             yield _event(error_body(500, repr(error)))
         yield "data: [DONE]\n\n"
 
@@ -78,6 +82,7 @@ class Reply:
 
         message: dict[str, Any] = {"role": "assistant"} if piece.is_first else {}
         message["content"] = piece.text or (None if piece.tool_calls else "")
+        message |= {"reasoning_content": piece.reasoning} if piece.reasoning else {}
         shaped: dict[str, Any] = {"delta" if self._body.stream else "message": message}
         if calls := piece.tool_calls:
             message["tool_calls"] = [{"index": n, **c} for n, c in enumerate(calls)] if self._body.stream else calls

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, Response
 from rl.errors import suggest
 from rl.llm.remote.settings import ServerSettings
 from rl.llm.rollout.conversation import Limits
-from rl.llm.server.bodies import ChatMessage
+from rl.llm.server.bodies import ChatMessage, List
 from rl.llm.server.hosting import HEALTH, make_app, queue_is_full, read_body
 from rl.llm.tasks.env import Message, Step, finite
 from rl.llm.tasks.rewards import Rewards, reward_columns
@@ -33,7 +33,7 @@ class _Start(BaseModel):
 
 
 class _Interact(BaseModel):
-    messages: list[ChatMessage] = Field(min_length=1, max_length=1)
+    messages: List[ChatMessage] = Field(min_length=1, max_length=1)
 
 
 @dataclass

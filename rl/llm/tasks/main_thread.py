@@ -28,7 +28,9 @@ def is_current() -> bool:
 
 def without_signals(function: Callable[[], Any]) -> Any:
     """Call it, unless it sets a signal handler. Python's own error would not do: reward functions swallow errors."""
-    tried, code, before = False, signal.signal.__code__, sys.getprofile()
+    tried, code = False, signal.signal.__code__
+    # Tracing is the cheaper hook, unless a debugger has it.
+    install, before = (sys.setprofile, sys.getprofile()) if sys.gettrace() else (sys.settrace, None)
 
     def watch(frame: Any, event: str, arg: Any) -> None:
         nonlocal tried
@@ -36,14 +38,14 @@ def without_signals(function: Callable[[], Any]) -> Any:
             tried = True
             raise _Interrupt
 
-    sys.setprofile(watch)
+    install(watch)
     try:
         result = function()
     except BaseException:
         if not tried:
             raise
     finally:
-        sys.setprofile(before)
+        install(before)
     if tried:
         raise NeedsMainThread
     return result

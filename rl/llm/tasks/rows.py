@@ -13,12 +13,15 @@ MEDIA_COLUMNS = ("image", "images", "video", "videos", "audio", "audios")
 NESTED_COLUMNS = ("prompt", "completion", "messages", "chosen", "rejected", "tools")
 
 
-def read_rows(data: Any, what: str) -> list[tuple[str, Any]]:
-    """Each row, after where it is from, for messages. `data` may also be a function that returns any of these."""
+def read_rows(data: Any, what: str, may_be_paths: bool = False) -> list[tuple[str, Any]]:
+    """Each row, after where it is from, for messages. `data` may also be a function that returns any of these.
+
+    A list of file names stands for the rows in those files, unless a row itself `may_be_paths`, as an env's may.
+    """
     data = data() if callable(data) else data
     if isinstance(data, str | os.PathLike):
         rows = list(_file_rows(Path(data).expanduser(), what))
-    elif isinstance(data, list | tuple) and data and all(map(_names_a_table, data)):
+    elif isinstance(data, list | tuple) and data and not may_be_paths and all(map(_names_a_table, data)):
         rows = [row for path in data for row in _file_rows(Path(path).expanduser(), what)]
     elif hasattr(data, "to_pylist") or (isinstance(data, Iterable) and not isinstance(data, Mapping)):
         rows = [(f"Row {number} of {what}", row) for number, row in enumerate(_records(data))]

@@ -128,7 +128,7 @@ def test_a_stream_never_takes_back_what_it_has_given(name):
         text = chat.text(sampled(chat, {**message, "reasoning_content": "Hm."}))
         whole = chat.read(text, TOOLS, prompt)
         for end in range(len(text)):
-            part = chat.reader.certain(text[:end], True, chat.prompt_end(prompt))
+            part = chat.certain(text[:end], True, prompt)
             assert whole.content.startswith(part.content) and whole.reasoning.startswith(part.reasoning)
 
 

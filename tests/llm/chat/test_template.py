@@ -8,7 +8,7 @@ import pytest
 import transformers
 from tokenizers import processors
 
-from rl.llm import Task, make_tiny_model
+from rl.llm import Task, TextEnv, make_tiny_model
 from rl.llm.chat.template import Chat
 from rl.llm.generation.sampling import Request
 from rl.llm.rollout.chat_data import ChatData
@@ -111,6 +111,7 @@ def test_rows_are_the_same_from_every_kind_of_table(tmp_path):
     for data in parquet, table, pandas.read_parquet(parquet), datasets.Dataset(table), files:
         assert [found for _, found in read_rows(data, "data")] == rows
     assert read_rows(["Open a.csv"], "data")[0][1] == "Open a.csv"
+    assert LoadedTask(Task("t", files, env=TextEnv)).rows == files
     with pytest.raises(ValueError, match=r"missing.jsonl"):
         read_rows(["missing.jsonl"], "data")
 

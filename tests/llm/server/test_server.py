@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 import openai
+import pydantic
 import pytest
 import torch
 
@@ -15,15 +16,17 @@ from rl.llm.generation import engine
 from rl.llm.generation.engine import Token
 from rl.llm.remote.settings import ServerSettings
 from rl.llm.remote.shared_folder import SharedFolder, wait_until
+from rl.llm.server.bodies import ChatBody, CompletionBody
 from rl.llm.server.hosting import listen
 from rl.llm.server.inference import Inference
 from rl.weights import WeightsHandle, pack
-from tests.llm.helpers import END, chat, plain_logprobs
+from tests.llm.helpers import END, chat, grpo, plain_logprobs
 from tests.services.helpers import hosted, inference_server, job_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # The client, of completions.
 HI = [{"role": "user", "content": "Hi"}]
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
+CHOOSE_SUB = {"type": "function", "function": {"name": "sub"}}
 CALL = '<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>'
 
 
@@ -142,6 +145,57 @@ def test_stops_and_tool_calls_are_the_same_whole_and_streamed(said, options, con
         )
 
 
+@pytest.mark.parametrize(
+    "tools, choice, said, name",
+    [
+        (TOOLS, "required", '"a": 1}}</tool_call>', "add"),
+        ([*TOOLS, CHOOSE_SUB], "required", 'sub", "arguments": {"a": 1}}</tool_call>', "sub"),
+        ([*TOOLS, CHOOSE_SUB], CHOOSE_SUB, '"a": 1}}</tool_call>', "sub"),
+    ],
+)
+def test_a_required_call_is_begun_for_the_model_and_a_reply_without_one_is_an_error(tools, choice, said, name):
+    options, generator = {"model": "tiny", "messages": HI, "tools": tools, "tool_choice": choice}, Says(said)
+    with saying(generator) as url, openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
+        with client.chat.completions.stream(**options) as stream:
+            replies = stream.get_final_completion(), client.chat.completions.create(**options)
+        for reply in replies:
+            (call,) = reply.choices[0].message.tool_calls
+            assert (call.function.name, call.function.arguments) == (name, '{"a": 1}')
+        generator.text = "I would rather not."
+        with pytest.raises(openai.BadRequestError, match="tool_choice demands a call"):
+            client.chat.completions.create(**options)
+
+
+@pytest.mark.parametrize(
+    "shape, body",
+    [
+        (CompletionBody, {"prompt": [{}] * 1000}),
+        (CompletionBody, {"prompt": [[{}] * 1000]}),
+        (CompletionBody, {"prompt": "a", "stop": [1] * 1000}),
+        (CompletionBody, dict.fromkeys(map(str, range(1000)), 1)),
+        (ChatBody, {"messages": [{}] * 1000, "tools": [{}] * 1000}),
+        (ChatBody, {"messages": [{"role": "user", "content": [{}] * 1000, "tool_calls": [{}] * 1000}]}),
+    ],
+)
+def test_a_large_invalid_body_is_refused_at_its_first_faults(shape, body):
+    with pytest.raises(pydantic.ValidationError) as raised:
+        shape.model_validate_json(json.dumps(body))
+    assert raised.value.error_count() < 10
+
+
+def test_a_finished_run_is_served_with_its_trained_weights(tmp_path):
+    with grpo(save_path=tmp_path, max_steps=1, lr=0.05).build() as algo:
+        algo.fit()
+        trained = algo.get_module().to_transformers()
+    with inference_server(f"save_path={tmp_path}") as url:
+        body = {"prompt": [5, 6], "max_tokens": 1, "logprobs": 0, "return_token_ids": True}
+        (choice,) = httpx.post(f"{url}/v1/completions", json=body).json()["choices"]
+    expected = plain_logprobs(trained, [5, 6, *choice["token_ids"]])[-1:].tolist()
+    assert choice["weight_versions"] == [1] and choice["logprobs"]["token_logprobs"] == pytest.approx(
+        expected, abs=1e-4
+    )
+
+
 def test_a_tool_result_goes_back_in(client):
     call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
     messages = [*HI, {"role": "assistant", "content": None, "tool_calls": [call]}]
@@ -238,7 +292,9 @@ HALF_A_CHARACTER = {"role": "assistant", "tool_calls": [{"function": {"name": "f
         ("chat/completions", {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "content"),
         ("chat/completions", {"messages": [BAD_CALL]}, 400, "arguments"),
         ("chat/completions", {"messages": [HALF_A_CHARACTER]}, 400, "template"),
-        ("chat/completions", {"messages": HI, "tools": TOOLS, "tool_choice": "required"}, 400, "tool_choice"),
+        ("chat/completions", {"messages": HI, "tool_choice": "required"}, 400, "tool_choice"),
+        ("chat/completions", {"messages": HI, "tools": TOOLS, "tool_choice": CHOOSE_SUB}, 400, "not among the tools"),
+        ("chat/completions", {"messages": HI, "chat_template_kwargs": {"chat_template": "x"}}, 400, "no variable"),
         ("embeddings", {}, 404, "Not Found"),
     ],
     ids=lambda value: str(value)[:30],
