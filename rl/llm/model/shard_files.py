@@ -4,20 +4,31 @@ The files are safetensors. That package's default format has a pickle, which ope
 """
 
 import hashlib
+import itertools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+ENTRIES_PER_FILE = 2**25  # Over all learners. A file is put together in memory.
+
 
 def save(tensors: Mapping[str, Tensor], folder: Path) -> None:
     """All learners must call it, with a folder that all of them see."""
     import torch.distributed.checkpoint as dcp
 
-    dcp.save(dict(tensors), storage_writer=dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True))
+    ends = [end // ENTRIES_PER_FILE for end in itertools.accumulate(tensor.numel() for tensor in tensors.values())]
+    numbers = {end: number for number, end in enumerate(dict.fromkeys(ends), 1)}
+    files = {name: numbers[end] for name, end in zip(tensors, ends)}
+    dcp.save(dict(tensors), storage_writer=dcp.HuggingFaceStorageWriter(str(folder), files, save_distributed=True))
+
+
+def num_writers(files: Iterable[str]) -> int:
+    """How many learners have written these."""
+    return len({name.partition("-model")[0] for name in files})
 
 
 def load(into: Mapping[str, Tensor], folder: Path) -> None:

@@ -103,11 +103,12 @@ class LoadedTask:
         return self.task.env() if self.task.env else PromptEnv(self.task.tools)
 
     def _read(self, data: Any, what: str) -> list[Any]:
-        found = [] if data is None else read_rows(data, what)
+        has_own_rows = bool(self.task.env or self.task.agent or self.task.game)
+        found = [] if data is None else read_rows(data, what, may_be_paths=has_own_rows)
         if self.task.agent and self.rewards and found:
             own = {name for _, row in found if isinstance(row, Mapping) for name in row} - {"prompt"}
             self.rewards.require_columns([*own, "prompts", "completions", "completion_ids", "outcome"], what)
-        if self.task.env or self.task.agent or self.task.game:
+        if has_own_rows:
             return [row for _, row in found]
         rows = [_prompt_row(place, row) for place, row in found]
         columns = dict.fromkeys(name for row in rows for name in row)  # As in a table, a row's missing cell is None.

@@ -40,7 +40,7 @@ def require_same_model(saved: Checkpoint, options: Mapping[str, Any], save_path:
 def adding_shards(path: Path, shards: Path, learners: int) -> Iterator[dict[str, Any]]:
     """Yields the entry for the folder `shards` in the checkpoint that is written to `path`, and moves it there."""
     name, files = f"{SHARDS}-{uuid.uuid4().hex[:12]}", shard_files.checksums(shards)
-    if len(files) < learners:
+    if shard_files.num_writers(files) < learners:
         raise ValueError(f"Only some learners' files have arrived in {shards}. Save to a folder that all of them see.")
     for file in files:
         sync(shards / file)
