@@ -65,6 +65,15 @@ py_test(
 )
 
 py_test(
+    name = "fit_and_resume",
+    size = "small",
+    srcs = ["examples/fit_and_resume.py"],
+    args = ["--as-test"],
+    main = "examples/fit_and_resume.py",
+    tags = ["ppo"],
+)
+
+py_test(
     name = "custom_algorithm",
     size = "small",
     srcs = ["examples/custom_algorithm.py"],

@@ -13,7 +13,7 @@ from rl.services.job import read_job
 
 
 def run(args: argparse.Namespace) -> int:
-    refuse_flags(args, "is for checkpoints, not for a file of tasks", "against", "module_id", "trust")
+    refuse_flags(args, "is for checkpoints, not for a file of tasks", "against", "module_id", "trust", "explore")
     refuse_flags(args, "is for checkpoints; tasks have -k and evaluation.evaluation_duration", "episodes")
     size = [] if args.k is None else [f"evaluation.evaluation_group_size={args.k}"]
     if folder := args.record and Path(args.record).expanduser():
