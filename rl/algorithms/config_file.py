@@ -20,6 +20,7 @@ from rl.checkpoint import names
 from rl.checkpoint.encoding import space_arguments
 from rl.config.checkpoints import Checkpoints
 from rl.config.documents import UNNAMED
+from rl.config.search import is_space
 from rl.config.sections import SCHEDULERS
 from rl.config.setters import settings_of
 from rl.config.setting import Setting
@@ -45,6 +46,8 @@ def from_document(
     """The config, and `stop` as limits by result key. Errors name `file`, beside which its modules may lie."""
     try:
         sections = dict(document)
+        if "tune" in sections:
+            raise ValueError("it has a tune section. Run it with `rl tune`, or train the best.yaml that that writes.")
         folders = sections.pop("import_from", [])
         if not (isinstance(folders, list) and all(isinstance(folder, str) for folder in folders)):
             raise ValueError(f"import_from is {folders!r:.80}, but must be a list of folders.")
@@ -96,16 +99,28 @@ def to_document(config: AlgorithmConfig, strict: bool = True) -> dict[str, Any]:
 
 def checked_checkpoints(values: Any) -> dict[str, Any]:
     """The settings that a file's `checkpoints` section gives."""
-    declared = settings_of(Checkpoints)
-    if not isinstance(values, dict | None):
-        raise ValueError(f"checkpoints is {values!r:.80}, but must hold settings by name: {', '.join(declared)}.")
+    return checked_section("checkpoints", Checkpoints, values)
+
+
+def checked_section(section: str, kind: type, values: Any) -> dict[str, Any]:
+    """The settings that a file gives in a section that is the run's, and no config's."""
+    declared = settings_of(kind)
+    if not isinstance(values, Mapping | None):
+        raise ValueError(f"{section} is {values!r:.80}, but must hold settings by name: {', '.join(declared)}.")
     given = {name: other_reading(value) for name, value in (values or {}).items()}
     for name, value in given.items():
         if name not in declared:
-            raise ValueError(f"checkpoints has no setting {name!r}.{suggest(name, declared, 'Settings')}")
+            raise ValueError(f"{section} has no setting {name!r}.{suggest(name, declared, 'Settings')}")
         if not declared[name].accepts(value):
-            raise ValueError(f"checkpoints.{name} is {value!r:.80}, but {declared[name].requirement(value)}")
-    return given
+            raise ValueError(f"{section}.{name} is {value!r:.80}, but {declared[name].requirement(value)}")
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
+
+
+def setting_value(config: AlgorithmConfig, name: str, written: Any) -> Any:
+    """What a file or `--set` means by this value for that setting, checked."""
+    declared = config.declared_settings()
+    declared[name].check(name, value := _value(name, written, declared))
+    return value
 
 
 def _absolute(paths: Any) -> Any:
@@ -143,6 +158,8 @@ def _value(name: Any, value: Any, declared: Mapping[str, Setting], levels: int =
     """What the setting takes: the value as written, or else as a whole number, as None, or as the code it names."""
     if levels and isinstance(value, dict):
         return {key: _value(key, item, declared, levels - 1) for key, item in value.items()}
+    if is_space(value) and name in declared and not declared[name].accepts(value):
+        raise ValueError("it is a search space. Run the file with `rl tune`, or give one value.")
     value = _code(value, by_text=name in _CODE_KEYS, schedulers=name == "lr_schedulers")
     if name == "env" and isinstance(value, str) and names.NAME.fullmatch(value):
         try:  # Gymnasium's `module:Id` and `open_spiel:GAME` look the same, and stay text.

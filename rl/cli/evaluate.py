@@ -7,14 +7,14 @@ from contextlib import ExitStack, closing
 from statistics import fmean, stdev
 from typing import Any
 
-from rl.algorithms.algorithm import Algorithm
 from rl.algorithms.algorithm_config import AlgorithmConfig
+from rl.checkpoint.checkpoint import Checkpoint
 from rl.cli.games import evaluate_game
 from rl.cli.saved_env import evaluation_env, is_game
-from rl.ops.seeding import derive_seed
+from rl.cli.saved_run import config_to_evaluate, restored
 from rl.policy import policy_in, refuse_language_model
 from rl.training.assembly import evaluation_config
-from rl.training.saving import open_algorithm, saved_config
+from rl.training.saving import open_algorithm
 
 DEFAULT_EPISODES = 100
 
@@ -22,7 +22,7 @@ DEFAULT_EPISODES = 100
 def run(args: argparse.Namespace) -> int:
     saved = open_algorithm(args.checkpoint, args.trust)
     refuse_language_model(saved)
-    config = saved_config(saved)
+    config = config_to_evaluate(saved, args)
     args.episodes = args.episodes or DEFAULT_EPISODES
     with ExitStack() as exits:
         env: Any = exits.enter_context(closing(evaluation_env(config))) if evaluation_config(config).env else None
@@ -34,22 +34,13 @@ def run(args: argparse.Namespace) -> int:
         elif args.against or args.module_id:
             raise ValueError("--against and --module are for games whose players have the same spaces. Leave them out.")
         else:
-            report, text = _returns(args, config)
+            report, text = _returns(args, saved, config)
     print(json.dumps(report) if args.json else text + f"\nRecorded in {args.record}" * bool(args.record))
     return 0
 
 
-def _returns(args: argparse.Namespace, config: AlgorithmConfig) -> tuple[dict[str, Any], str]:
-    here = {"num_env_runners": 0, "num_learners": 0, "num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0}
-    once = {
-        "evaluation_num_env_runners": 0,
-        "evaluation_parallel_to_training": False,
-        "evaluation_duration": args.episodes,
-        "output": None,  # Never into the training run's recordings.
-        "evaluation_config": {**(config.evaluation_config or {}), "output": args.record},
-    }
-    seed = derive_seed(args.seed, "eval")  # With the run's own, it would go on with the run's episodes.
-    with Algorithm.from_checkpoint(args.checkpoint, trust=args.trust, seed=seed, **here, **once) as algorithm:
+def _returns(args: argparse.Namespace, saved: Checkpoint, config: AlgorithmConfig) -> tuple[dict[str, Any], str]:
+    with restored(saved, config, args, output=args.record) as algorithm:
         metrics = algorithm.evaluate()["env_runners"]
         assert algorithm.eval_env_runner_group
         returns = [episode.total for episode in algorithm.eval_env_runner_group.recent_episodes]
@@ -61,10 +52,19 @@ def _returns(args: argparse.Namespace, config: AlgorithmConfig) -> tuple[dict[st
     report = {
         "episodes": len(returns),
         "confidence_interval": None if margin is None else [mean - margin, mean + margin],
-        **{key: value for key, value in metrics.items() if "episode_" in key},
+        **{
+            key: value
+            for key, value in metrics.items()
+            if "episode_" in key or key in ("num_episodes_cut", "success_rate")
+        },
     }
+    cut = (
+        f"\n{count} of them were cut at {metrics['episode_len_max']:,} steps"
+        if (count := metrics.get("num_episodes_cut"))
+        else ""
+    )
     interval = "" if margin is None else f"95% confidence interval {mean - margin:.1f} to {mean + margin:.1f}; "
     return report, (
         f"return {mean:.1f} over {len(returns)} episodes "
-        f"({interval}lowest {min(returns):.1f}, highest {max(returns):.1f})"
+        f"({interval}lowest {min(returns):.1f}, highest {max(returns):.1f}){cut}"
     )

@@ -62,6 +62,9 @@ def make_parser() -> argparse.ArgumentParser:
         add("--module", dest="module_id", metavar="ID", help="default: the one that was trained")
         add("--trust", action="store_true", help="load the classes and functions in it, which runs their code")
 
+    def changes_settings(add: Callable[..., object], example: str) -> None:
+        add("--set", action="extend", nargs="+", default=[], metavar="SECTION.NAME=VALUE", help=example)
+
     add = command("train", "train", "Train from an env or a config file, until a limit is reached or Ctrl-C.")
     add(
         "env",
@@ -87,14 +90,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("--checkpoint-every", type=_at_least(1), metavar="ITERATIONS", help="default: every 10 minutes")
     add("--keep", type=_at_least(1), metavar="K", help="keep only the last K checkpoints and the best")
     add("--best-by", metavar="KEY", help="the result key that ranks checkpoints; min:KEY if lower is better")
-    add(
-        "--set",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="SECTION.NAME=VALUE",
-        help="as in training.lr=1e-3",
-    )
+    changes_settings(add, "as in training.lr=1e-3")
+
+    add = command("tune", "tune", "Search a config file's spaces on Ray Tune, and write the best trial's config.")
+    add("file", nargs="?", metavar="FILE", help="a config file with search spaces")
+    add("--out", metavar="DIR", help="the sweep's folder (default: a new one under runs/)")
+    add("--resume", metavar="DIR", help="go on with this sweep; it trusts the sweep's code")
+    changes_settings(add, "as in tune.num_samples=20")
 
     add = command("eval", "evaluate", "Measure a checkpoint's greedy return, or its score in a game.")
     reads_a_checkpoint(add)
@@ -102,21 +104,31 @@ def make_parser() -> argparse.ArgumentParser:
     add("--simulations", type=_at_least(1), metavar="N", help="search before each move of a board game")
     add("--response-steps", type=_at_least(1), metavar="N", help="train a best response in a card game for N steps")
     add("--episodes", type=_at_least(1), metavar="N", help="default: 100")
+    add("--explore", action="store_true", help="sample the actions, as in training")
+    changes_settings(add, "as in env_config.g=5.0; with a file of LLM tasks, any setting")
     add("--record", metavar="DIR", help="also write the episodes, for offline training")
     add("--json", action="store_true", help="print one JSON object")
 
-    add = command("play", "play", "Play a game against a checkpoint, or watch it in a Gymnasium env.")
+    add = command("play", "play", "Play a game against a checkpoint, or watch it in an env that draws itself.")
     reads_a_checkpoint(add)
     add("--seat", type=_at_least(0), metavar="PLAYER", help="your player number (default: 0)")
     add("--simulations", type=_at_least(1), metavar="N", help="let it search before each move of a board game")
     add("--episodes", type=_at_least(1), default=1, metavar="N", help="default: 1")
     add("--video", metavar="FILE", help="write an .mp4 or .gif; the default without a screen")
+    changes_settings(add, "as in env_config.g=5.0")
 
     add = command("plot", "plot", "Draw learning curves, and a league's ratings and win matrix.", seed=False)
     add("folders", nargs="+", metavar="DIR", help="a run, or a folder of runs")
     add("--out", default="curves.png", metavar="FILE", help="a .png, .svg or .pdf (default: curves.png)")
     add("--metric", action="append", default=[], metavar="KEY", help="a result key; repeat it for more panels")
     add("--x", choices=("steps", "seconds", "iterations"), help="default: steps")
+
+    add = command("compare", "compare", "Tabulate runs' scores over their seeds, with intervals.", seed=False)
+    add("folders", nargs="+", metavar="DIR", help="a run, or a folder of runs")
+    add("--metric", metavar="KEY", help="a result key; min:KEY if lower is better")
+    add("--x", choices=("steps", "seconds", "iterations"), help="what --at counts (default: steps)")
+    add("--at", type=_point, metavar="N|end", help="where to read each run (default: as far as all got)")
+    add("--json", action="store_true", help="print one JSON object")
 
     add = command("export", "export", "Write a policy, with its connectors and state, as ONNX.", seed=False)
     reads_a_checkpoint(add)
@@ -164,6 +176,10 @@ def _number(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _point(text: str) -> float | str:
+    return text if text == "end" else _at_least(0, whole=False)(text)
 
 
 def _at_least(low: int, whole: bool = True) -> Callable[[str], float]:

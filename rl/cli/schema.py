@@ -12,6 +12,7 @@ from rl.algorithms.registry import ALGORITHMS
 from rl.callbacks import HOOKS
 from rl.config.checkpoints import Checkpoints
 from rl.config.schema import CODE, NAME_PATTERN, Schema, any_case, object_schema, setting_schema
+from rl.config.search import KINDS, Sweep
 from rl.config.setters import settings_of
 from rl.extras import missing_from
 from rl.run.results import LIMITS, PARTS
@@ -59,8 +60,18 @@ def _algorithm(config: AlgorithmConfig, definitions: Schema) -> Schema:
     if config.default_algo in LANGUAGE_MODELS:
         sections |= _services()
     else:
-        saving = {key: setting_schema(declared, definitions) for key, declared in settings_of(Checkpoints).items()}
-        sections |= {"stop": _stop(), "checkpoints": object_schema(saving)}
+        definitions["space"] = object_schema(
+            {kind: {"type": "array"} for kind in KINDS}, type="object", minProperties=1, maxProperties=1
+        )
+        for own in [
+            own for section in sections.values() for own in section["properties"].values() if "description" in own
+        ]:
+            own["anyOf"] = [*own["anyOf"], {"$ref": "#/$defs/space"}]
+        for section, kind in ("checkpoints", Checkpoints), ("tune", Sweep):
+            sections[section] = object_schema(
+                {key: setting_schema(own, definitions) for key, own in settings_of(kind).items()}
+            )
+        sections["stop"] = _stop()
     others = {
         "algo": {"anyOf": [_named(name), _OWN_ALGORITHM], "default": name},
         "import_from": {"type": "array", "items": {"type": "string"}, "description": "Folders to find modules in."},

@@ -35,14 +35,14 @@ def result_key(setting: str, name: Any) -> str:
     return key
 
 
-def figure(result: Mapping[str, Any], key: str) -> float:
+def figure(result: Mapping[str, Any], key: str, suggests: bool = True) -> float:
     """The number under a key such as `learners/main/entropy`, or NaN while its part of the result is missing."""
     *parents, name = key.split("/")
     level: Any = result
     for parent in parents:
         level = level.get(parent) if isinstance(level, Mapping) else None
     if level and not (isinstance(level, Mapping) and isinstance(level.get(name, ""), Real | None)):
-        known = level if isinstance(level, Mapping) else ()
+        known = level if suggests and isinstance(level, Mapping) else ()
         raise ValueError(f"The result has no number under {key}.{suggest(name, known)}")
     return float("nan") if not level or level[name] is None else float(level[name])
 

@@ -2,16 +2,20 @@
 
 import contextlib
 import json
+import tracemalloc
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rl
 from rl.checkpoint import checkpoint, rows_file
 from rl.data import ring
 from tests.checkpoint.test_checkpoint import part, rewrite
 from tests.damage import damaged_json
+from tests.helpers import Counter, same, small
 
 
 @given(st.integers(1, 9), st.integers(0, 30), st.integers(1, 9), st.sampled_from(["u1", "f4", "?"]), st.booleans())
@@ -43,3 +47,36 @@ def test_a_wrong_description_of_rows_is_read_or_refused_by_name(tmp_path_factory
         checkpoint.read_state(folder)
     except ValueError as error:
         assert "is damaged" in str(error)
+
+
+class Wide(Counter):
+    observation_space = gym.spaces.Box(0, 9, (5000,))
+
+    def observe(self):
+        return np.full(5000, self.t, np.float32)
+
+
+def peak(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_saving_restoring_and_loading_a_policy_hold_no_second_replay(build, tmp_path):
+    config = small(Wide, "DQN", replay_buffer_config={"capacity": 2000}, env_steps_per_update=2000)
+    config.training(num_steps_sampled_before_learning_starts=10**6)
+    algo, other, size = build(config), build(config), 2000 * 5000 * 4
+    algo.train()
+    assert peak(lambda: algo.save(tmp_path)) < size / 4
+    assert size < peak(lambda: other.restore(tmp_path)) < size * 1.25
+    assert same(*(own.get_state()["learner_group"]["learner"]["replays"] for own in (algo, other)))
+
+    part(tmp_path, "rows").write_bytes(bytes(part(tmp_path, "rows").stat().st_size))
+    assert rl.load_policy(tmp_path).act(np.zeros(5000)) in (0, 1)
+    other.train()
+    with pytest.raises(ValueError, match="is damaged .rows-.* does not match its checksum"):
+        other.restore(tmp_path)
+    assert other.iteration == 2

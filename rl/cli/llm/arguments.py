@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rl.config.documents import is_config_file, read_document
 from rl.services.loading import is_for_llm
 
-_OWN_FLAGS = {"train": ("embedded",), "eval": ("url", "model", "k", "set")}
+_OWN_FLAGS = {"train": ("embedded",), "eval": ("url", "model", "k")}
 
 
 def add_commands(command: Callable[..., Callable[..., object]]) -> None:
@@ -35,7 +35,6 @@ def add_commands(command: Callable[..., Callable[..., object]]) -> None:
     add("--url", help="with a file of LLM tasks: an OpenAI-compatible server, as in http://127.0.0.1:8000/v1")
     add("--model", help="with such a file: a hub name, a model's or a run's folder, or with --url the name there")
     add("-k", type=int, metavar="K", help="with such a file: episodes per row, for pass@k")
-    add_set(add)
 
 
 def module_for(args: argparse.Namespace) -> str | None:
