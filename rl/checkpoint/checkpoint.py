@@ -104,6 +104,8 @@ def find(path: str | os.PathLike[str]) -> Path:
     for folder in [path, *candidates]:
         if (folder / MANIFEST).is_file():
             return folder
+    if seeds := sorted(path.glob("seed_*/checkpoints")):
+        raise ValueError(f"{path} holds several seeds. Give one of them, such as {seeds[0].parent}.")
     raise ValueError(f"There is no checkpoint at {path}. Give a folder from algo.save() or `rl train`.")
 
 

@@ -9,6 +9,7 @@ from rl.algorithms.algorithm_config import AlgorithmConfig
 from rl.algorithms.config_file import setting_value
 from rl.checkpoint.checkpoint import Checkpoint
 from rl.config.documents import with_overrides
+from rl.env.spaces import leaf_spaces
 from rl.errors import suggest
 from rl.ops.seeding import derive_seed
 from rl.training.assembly import evaluation_config
@@ -60,4 +61,21 @@ def restored(saved: Checkpoint, config: AlgorithmConfig, args: argparse.Namespac
     saved.leave_out_replay()
     with config.build() as algorithm:
         algorithm._restore(saved)
+        if args.set:
+            _require_same_shapes(algorithm.env_description, algorithm._evaluator.runners().describe())
         yield algorithm
+
+
+def _require_same_shapes(trained: Any, played: Any) -> None:
+    def shapes(space: Any) -> list[Any]:
+        return [(path, leaf.shape, getattr(leaf, "n", None)) for path, leaf in leaf_spaces(space)]
+
+    for kind in "observation", "action":
+        theirs, own = (getattr(env, f"{kind}_spaces") for env in (trained, played))
+        for agent in theirs.keys() & own.keys():
+            if shapes(theirs[agent]) != shapes(own[agent]):
+                found, wanted = (" ".join(str(spaces[agent]).split()) for spaces in (own, theirs))
+                raise ValueError(
+                    f"--set gives the env the {kind} space {found:.120}, and the policy needs {wanted:.120}. "
+                    "Change only options that keep the spaces."
+                )

@@ -49,6 +49,7 @@ def fit(algorithm: Any, limits: Mapping[str, float], best_by: str | None, histor
     """Train until `max_steps`, a limit or a signal. Without a folder to save in, signals keep their usual effect."""
     run, results = algorithm.training_run, list[Result]()
     best = _Best(algorithm, best_by) if best_by else None
+    run.on_validation = best.note_validation if best else None
     is_over = algorithm.finished or bool(run.last and reached(limits, run.last))
     with run.stopping_on_signals() if algorithm.folders else nullcontext():
         while not is_over:
@@ -71,28 +72,42 @@ class _Best:
     def __init__(self, algorithm: Any, best_by: str) -> None:
         self._algorithm, self._folders, self._best_by = algorithm, algorithm.folders, best_by
         self._key = result_key(f"best_by={best_by!r}", best_by.removeprefix(LOWEST))
+        self._ended: list[Result] = []
         self._sign = -1 if best_by.startswith(LOWEST) else 1
         self._interval = algorithm.config.evaluation_interval if self._key.startswith("evaluation/") else None
         if self._key.startswith("evaluation/") and not self._interval:
             raise ValueError(f"best_by is {best_by!r}, and the run never validates. Set evaluation_interval.")
 
     def note(self, result: Result) -> None:
-        algorithm, folders = self._algorithm, self._folders
-        step = result.get("evaluation", {}).get("version") if self._interval else algorithm.iteration
+        """After each step."""
+        step = self._algorithm.iteration
+        if not self._interval:
+            self._rank(step, result)
+        elif step % self._interval == 0 and step not in (metrics["version"] for metrics in self._ended):
+            self._folders.awaiting_score.add(step)
+            _save_once(self._algorithm)
+        while self._ended:
+            metrics = self._ended.pop(0)
+            self._rank(metrics["version"], {"evaluation": metrics})
+        self._folders.prune(step)
+
+    def note_validation(self, metrics: Result) -> None:
+        """Several may end within a step, and its result has only the last."""
+        if self._interval:
+            self._ended.append(metrics)
+
+    def _rank(self, step: int, result: Result) -> None:
+        folders = self._folders
         score, best = figure(result, self._key), checkpoint.read_best(folders.root)
         if best and (best["by"] != self._best_by or not (folders.root / best["checkpoint"]).is_dir()):
             best = None
         if math.isfinite(score) and (best is None or self._sign * score > self._sign * best["score"]):
-            if step == algorithm.iteration:
-                _save_once(algorithm)
+            if step == self._algorithm.iteration:
+                _save_once(self._algorithm)
             if (folders.root / f"{PREFIX}{step}").is_dir():
                 best = {"checkpoint": f"{PREFIX}{step}", "by": self._best_by, "score": score}
                 durable.replace_file(folders.root / checkpoint.BEST, json.dumps(best).encode())
         folders.awaiting_score.discard(step)
-        if self._interval and algorithm.iteration % self._interval == 0 and step != algorithm.iteration:
-            folders.awaiting_score.add(algorithm.iteration)
-            _save_once(algorithm)
-        folders.prune(algorithm.iteration)
 
 
 def _save_once(algorithm: Any) -> None:

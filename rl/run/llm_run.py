@@ -26,6 +26,7 @@ class LLMRun(Run):
         folder = folder or (Path(config.save_path).expanduser() if config.save_path else None)
         limits = {} if config.max_steps is None else {STEP: config.max_steps}
         self._trackers = Trackers(config)
+        self.on_validation: Callable[[Result], None] | None = None
         if folder:
             refuse_other_kinds(folder)
         super().__init__(folder, step, limits, save, config.save_interval, step_key=STEP)
@@ -52,6 +53,8 @@ class LLMRun(Run):
     def validation(self, metrics: dict[str, Any], rollouts: Sequence[Rollout]) -> None:
         """It has a log of its own, because it is drawn at the step that it was of, which training may have passed."""
         step = metrics["version"]
+        if self.on_validation:
+            self.on_validation(metrics)
         self._print(f"validation at step {step}  {rewards_text(metrics['env_runners'])}")
         if self.folder:
             self._log_in(self.folder / VALIDATION, step).log({STEP: step, "evaluation": metrics})

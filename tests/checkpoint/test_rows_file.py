@@ -16,6 +16,7 @@ from rl.data import ring
 from tests.checkpoint.test_checkpoint import part, rewrite
 from tests.damage import damaged_json
 from tests.helpers import Counter, same, small
+from tests.test_fixtures import FIXTURES
 
 
 @given(st.integers(1, 9), st.integers(0, 30), st.integers(1, 9), st.sampled_from(["u1", "f4", "?"]), st.booleans())
@@ -80,3 +81,12 @@ def test_saving_restoring_and_loading_a_policy_hold_no_second_replay(build, tmp_
     with pytest.raises(ValueError, match="is damaged .rows-.* does not match its checksum"):
         other.restore(tmp_path)
     assert other.iteration == 2
+
+
+def test_a_checkpoint_of_format_3_opens_with_its_replay_and_trains_on():
+    folder = FIXTURES / "format_3" / "DQN"
+    assert json.loads(part(folder, "checkpoint").read_text())["format_version"] == 3
+    with rl.Algorithm.from_checkpoint(folder) as algo:
+        replays = algo.get_state()["learner_group"]["learner"]["replays"]
+        assert replays and same(replays, checkpoint.read_state(folder)["learner_group"]["learner"]["replays"])
+        assert algo.train()["training_iteration"] == 4

@@ -40,6 +40,8 @@ def test_set_changes_one_option_and_keeps_the_others_and_explore_samples(build, 
         ("env=Acrobot-v1", "does not take"),
     ]:
         assert run("eval", tmp_path, "--trust", "--set", option) == 2 and words in capsys.readouterr().err
+    assert run("eval", tmp_path, "--trust", "--set", "env=Acrobot-v1", "env_config={}") == 2
+    assert "keep the spaces" in capsys.readouterr().err
 
 
 class Drawn(rl.MultiAgentEnv):

@@ -97,3 +97,15 @@ def test_a_damaged_sweep_is_a_plan_or_a_clear_error(tmp_path_factory, data):
     file.write_text(json.dumps(data.draw(damaged_json({**SWEEP, "environment": {"env": "CartPole-v1"}}))))
     with contextlib.suppress(ValueError):
         assert make_plan(argparse.Namespace(file=file, resume=None, seed=None, set=[])).spaces
+
+
+@pytest.mark.large
+@pytest.mark.ray
+@pytest.mark.parametrize("scheduler", ["pbt", "median"])
+def test_the_other_schedulers_run_and_stay_within_the_ranges(tmp_path, capsys, scheduler):
+    training = {**SWEEP["training"], "gamma": {"uniform": [0.99, 1]}}
+    options = {"num_samples": 2, "scheduler": scheduler, "grace_period": 1}
+    document = {**SWEEP, "environment": {"env": "CartPole-v1"}, "rl_module": {}, "training": training, "tune": options}
+    (tmp_path / "a.yaml").write_text(to_yaml(document))
+    assert run("tune", tmp_path / "a.yaml", "--out", tmp_path / "out", "--seed", 0) == 0
+    assert "The best of 2" in capsys.readouterr().out and 0.99 <= rl.load_config(tmp_path / "out/best.yaml").gamma <= 1

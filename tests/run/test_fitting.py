@@ -13,6 +13,7 @@ import rl
 from rl.cli.main import main
 from rl.run.results import read_results
 from tests.helpers import Counter, same, small
+from tests.llm.helpers import grpo
 
 
 def iterations(results):
@@ -149,6 +150,16 @@ def test_a_language_model_takes_the_same_arguments(build, tmp_path):
     assert iterations(build(sft(max_steps=4)).fit(out=tmp_path, checkpoints={"keep": 1})) == [4]
     assert sorted(path.name for path in tmp_path.glob("global_step_*")) == ["global_step_1", "global_step_4"]
     assert logged(tmp_path) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+def test_a_language_model_keeps_the_step_of_its_best_validation(build, tmp_path, lag):
+    def score(*, evaluation_metrics, **_):
+        evaluation_metrics["score"] = -abs(evaluation_metrics["version"] - 2)
+
+    config = grpo(max_steps=4, max_lag=lag, evaluation_interval=1).callbacks(on_evaluate_end=score)
+    build(config).fit(out=tmp_path, checkpoints={"keep": 1, "best_by": "evaluation/score"})
+    assert sorted(path.name for path in tmp_path.glob("global_step_*")) == ["global_step_2", "global_step_4"]
 
 
 def test_a_language_model_and_ppo_refuse_each_others_folder(build, tmp_path):
