@@ -20,7 +20,7 @@ from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.env.external import ExternalEnv
-from rl.env.registry import env_name, resolve
+from rl.env.registry import resolve
 from rl.env.spaces import at, bounded, channels_come_first, has_mask, leaf_spaces, without_mask
 from rl.env_runners.config import EnvRunnerConfig
 from rl.env_runners.env_runner import EnvRunner
@@ -46,9 +46,9 @@ def run(args: argparse.Namespace) -> int:
                 raise
             check.errors.append(f"{type(error).__name__}: {error}")
     check.warnings += [str(own.message).replace("\x1b[33mWARN: ", "").replace("\x1b[0m", "") for own in caught]
-    print(env_name(config.env))
+    print(args.env)
     findings = [*(("warning", text) for text in check.warnings), *(("error", text) for text in check.errors)]
-    for title, text in dict.fromkeys(check.facts + findings):
+    for title, text in [*check.facts, *dict.fromkeys(findings)]:
         print(f"  {title:13}{text}")
     print("Training would fail." if check.errors else "It can be trained on." if findings else "Nothing is wrong.")
     return int(bool(check.errors))
@@ -68,6 +68,7 @@ class _Check:
         self.facts: list[tuple[str, str]] = []
         self.warnings: list[str] = []
         self.errors: list[str] = []
+        self._modules: dict[Any, str] = {}  # By agent.
         self._model = parse_model_config(config.model_config, allow_other_keys=True)
         self._has_connectors, self._clips = bool(config.env_to_module_connector), bool(config.clip_rewards)
         plain = {"callbacks": (), "callback_functions": {}, "clip_rewards": False, "terminal_on_life_loss": False}
@@ -77,6 +78,7 @@ class _Check:
     def play(self, count: int) -> None:
         with closing(EnvRunner(self._config)) as runner:
             blueprints = self._equip(runner)
+            self._describe(runner.describe(), blueprints)
             episodes: list[Any] = []
             first, ends, steps, seconds = None, [], 0, 0.0
             while len(episodes) < count and seconds < MOST_SECONDS and steps < 100_000:
@@ -97,23 +99,25 @@ class _Check:
 
     def _equip(self, runner: EnvRunner) -> dict[str, Blueprint]:
         env = runner.describe()
-        self.facts.append(("stepped", env.stepped))
-        self.warnings += env.warnings
         kinds: list[tuple[Any, Any]] = []
-        modules = {}
+        modules = self._modules
         for agent, seen in env.observation_spaces.items():
             if (pair := (seen, env.action_spaces[agent])) not in kinds:
                 kinds.append(pair)
             modules[agent] = str(kinds.index(pair))
-        for index, (seen, acted) in enumerate(kinds):
-            if env.is_multi_agent:
-                self.facts.append(("agents", ", ".join(str(a) for a, key in modules.items() if key == str(index))))
-            self._describe_spaces(seen, acted, env)
         blueprints = {
             str(i): Blueprint(RandomRLModule, *pair, mask_in_info=env.mask_in_info) for i, pair in enumerate(kinds)
         }
         runner.set_modules(blueprints, (), lambda agent, episode: modules.get(agent, "0"), ())
         return blueprints
+
+    def _describe(self, env: EnvDescription, blueprints: dict[str, Blueprint]) -> None:
+        self.facts.append(("stepped", env.stepped))
+        self.warnings += env.warnings
+        for key, blueprint in blueprints.items():
+            if env.is_multi_agent:
+                self.facts.append(("agents", ", ".join(str(a) for a, own in self._modules.items() if own == key)))
+            self._describe_spaces(blueprint.observation_space, blueprint.action_space, env)
 
     def _describe_spaces(self, seen: Any, acted: Any, env: EnvDescription) -> None:
         for path, leaf in leaf_spaces(without_mask(seen) if has_mask(seen) else seen):
