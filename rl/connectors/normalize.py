@@ -6,7 +6,7 @@ next weights.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -61,7 +61,7 @@ class MeanStdFilter(_Running):
                 f"MeanStdFilter needs a Box, but the observation space is {observation_space}. "
                 "Put rl.FlattenObservations() before it, or name entries of a Dict, as in keys=['position']."
             )
-        entries = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
+        entries: dict[str, Any] = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
         boxes = [key for key, part in entries.items() if isinstance(part, spaces.Box)]
         for key in set(self.keys or ()) - set(boxes):
             raise ValueError(
@@ -73,7 +73,7 @@ class MeanStdFilter(_Running):
         self._seen: list[np.ndarray] = []
         self._provisional = self.moments()
         if self.keys is None:
-            return _unbounded(observation_space)
+            return _unbounded(cast(spaces.Box, observation_space))
         return spaces.Dict([(key, _unbounded(part) if key in self.keys else part) for key, part in entries.items()])
 
     def transform(self, obs: Tree, step: ConnectorStep) -> Tree:

@@ -54,7 +54,7 @@ class Replay:
         if len(set(owners)) == len(owners):
             return self._add(batch, extras, owners)
         # A segment can go on only from what has been stored, so one episode's fragments are stored in turn.
-        cuts, met = [0], set()
+        cuts, met = [0], set[Any]()
         for segment, owner in enumerate(owners):
             if owner in met:
                 cuts, met = [*cuts, segment], set()

@@ -42,7 +42,8 @@ class BatchedVector(GymVector):
     """
 
     def __init__(self, env: Any, autoreset_mode: str | None = None) -> None:
-        self._given_mode, self._device = autoreset_mode, None
+        self._given_mode = autoreset_mode
+        self._device: torch.device | None = None
         super().__init__(env)
         self._leaves = list(leaf_spaces(self.observation_space))
 

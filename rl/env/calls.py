@@ -11,7 +11,7 @@ def method_of(env: Any, name: str) -> Callable[..., Any]:
     layers = _layers(env)
     for layer in layers:
         if callable(method := getattr(layer, name, None)):
-            return method  # type: ignore[no-any-return]
+            return method
     if isinstance(inner := getattr(layers[-1], "envs", None), list) and inner:
         methods = [method_of(own, name) for own in inner]
         return lambda *args, **kwargs: [method(*args, **kwargs) for method in methods]

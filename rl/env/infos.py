@@ -39,7 +39,7 @@ class SplitInfos(Sequence[dict[str, Any]]):
                 continue
             if isinstance(values, Mapping):
                 values = self._of(values, index)
-            elif isinstance(values, list | tuple) or getattr(values, "ndim", 0):
+            elif isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0:
                 values = values[index] if len(values) == self._count else values
             if isinstance(values, torch.Tensor):
                 values = values.detach().cpu().numpy()[()]

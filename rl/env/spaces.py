@@ -120,7 +120,7 @@ def misfit(leaf: Any, value: Any) -> BadEnvData:
 def choice_check(leaf: Any) -> Callable[[np.ndarray], bool] | None:
     """For Discrete and MultiDiscrete, a function that tells whether rows hold only choices that exist."""
     if isinstance(leaf, spaces.Discrete):
-        low, high = int(leaf.start), int(leaf.start + leaf.n)
+        low, high = int(leaf.start), int(leaf.start) + int(leaf.n)
         return lambda rows: all(low <= value < high for value in set(rows.tolist()))
     if isinstance(leaf, spaces.MultiDiscrete):
         ends = leaf.start.astype(np.int64) + leaf.nvec

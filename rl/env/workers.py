@@ -74,7 +74,7 @@ class WorkerGroup(EnvGroup):
 
     def _ask(self, what: str, arguments: Mapping[int, Any], with_state: bool) -> dict[int, Any]:
         requests = [(what, arguments[i], with_state) if i in arguments else None for i in range(len(self.copies))]
-        replies = self._workers.step(tuple(requests))[0]
+        replies: Any = self._workers.step(tuple(requests))[0]
         if with_state:
             self._states |= {index: replies[index][1] for index in arguments}
         return {index: replies[index][0] for index in arguments}
@@ -93,7 +93,8 @@ class _Courier(gym.Env):
     observation_space = action_space = _Anything()
 
     def __init__(self, make: Callable[[int], MultiAgentEnv], index: int) -> None:
-        self._make, self._env = partial(make, index), None
+        self._make = partial(make, index)
+        self._env: MultiAgentEnv | None = None
 
     @property
     def env(self) -> Any:

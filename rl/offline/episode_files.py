@@ -95,7 +95,8 @@ class EpisodeWriter:
             every = [np.ones((len(e), *shape), bool) if e.action_mask is None else e.action_mask for e in episodes]
             steps["action_mask"] = np.concatenate(every)
         if episodes[0].action_logp is not None:
-            steps["action_logp"] = np.concatenate([episode.action_logp for episode in episodes], dtype=np.float32)
+            logps: list[Any] = [episode.action_logp for episode in episodes]
+            steps["action_logp"] = np.concatenate(logps, dtype=np.float32)
         columns = {name: _arrow(leaf) for name, leaf in tree.leaves(steps)}
         finals = tree.concat([tree.take(episode.obs, np.s_[-1:]) for episode in episodes])
         for name, leaf in tree.leaves(finals, "new_obs"):

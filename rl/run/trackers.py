@@ -27,7 +27,12 @@ class _WandB:
     def __init__(self, options: dict[str, Any], settings: dict[str, Any], folder: Path | None, id_: str | None) -> None:
         import wandb
 
-        own = {"dir": folder, "name": folder and str(folder), "config": settings, "reinit": "create_new"}
+        own: dict[str, Any] = {
+            "dir": folder,
+            "name": folder and str(folder),
+            "config": settings,
+            "reinit": "create_new",
+        }
         self._run = wandb.init(**own | ({"id": id_, "resume": "allow"} if id_ else {}) | options)
         self._run.define_metric("*", step_metric="step")
         self.id = self._run.id

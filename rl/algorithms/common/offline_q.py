@@ -55,7 +55,7 @@ class OfflineQConfig(OfflineConfig, ReplaySettings, OfflineQTraining, OfflineQDa
     training = unchecked(setter(OfflineQTraining))
     offline_data = setter(OfflineQData)
 
-    minibatch_size = None
+    minibatch_size = None  # type: ignore[assignment]
     train_batch_size_per_learner = 256
     num_steps_sampled_before_learning_starts = 0
     replay_buffer_config = {"capacity": 1_000_000}

@@ -78,7 +78,7 @@ class DPOLearner(LLMLearner):
 def _pairs(columns: Columnar) -> Sequence[Tensor]:
     """Each pair's rows."""
     sizes = columns[PAIR].unique_consecutive(return_counts=True)[1]
-    return torch.arange(len(columns[PAIR]), device=sizes.device).split(sizes.tolist())  # type: ignore[no-any-return]
+    return torch.arange(len(columns[PAIR]), device=sizes.device).split(sizes.tolist())
 
 
 def _take(columns: Columnar, pairs: Sequence[Tensor]) -> Columnar:

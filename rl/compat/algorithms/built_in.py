@@ -225,7 +225,7 @@ class SACConfig(_OffPolicyConfig, sac.SACConfig):
 
 
 class _OfflineConfig(AlgorithmConfig):
-    default_module_class = DefaultPPOTorchRLModule
+    default_module_class: ClassVar[type] = DefaultPPOTorchRLModule
     rllib_defaults = {
         "batch_mode": "truncate_episodes",
         "train_batch_size": 2000,

@@ -1,6 +1,8 @@
 """Our learners, which also call RLlib's hooks when a subclass overrides them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import add
 from types import SimpleNamespace
 from typing import Any
 
@@ -180,7 +182,7 @@ class Learner(core.Learner):
         losses = model.custom_loss([loss], minibatch)
         if self.is_last_minibatch:
             self.metrics.log_dict(model.metrics(), key=(module_id, "model"), window=1)
-        return sum(losses[1:], losses[0]) if isinstance(losses, list | tuple) else losses
+        return reduce(add, losses) if isinstance(losses, list | tuple) else losses
 
     def _overrides(self, *hooks: str) -> bool:
         return any(getattr(type(self), hook) is not getattr(Learner, hook) for hook in hooks)

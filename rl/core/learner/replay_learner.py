@@ -238,8 +238,8 @@ class ReplayLearner(TargetLearner):
         """`values` are by critic."""
         mask = batch.get(Columns.LOSS_MASK)
         if Columns.WEIGHTS in batch:
-            is_sequence = mask is not None and mask.ndim > 1
-            hand_over(self._keep_td_errors, (errors * mask).sum(1) / mask.sum(1) if is_sequence else errors)
+            per_draw = (errors * mask).sum(1) / mask.sum(1) if mask is not None and mask.ndim > 1 else errors
+            hand_over(self._keep_td_errors, per_draw)
         if self.is_last_minibatch:
             low, high = (values if mask is None else values.where(mask, pad) for pad in (math.inf, -math.inf))
             report = {"qf_mean": masked_mean(values.mean(0), mask), "qf_min": low.min(), "qf_max": high.max(), **losses}

@@ -68,7 +68,8 @@ def described(space: Any) -> dict[str, Any]:
         return kind | {"spaces": list(map(described, space))}
     numbers = {name: getattr(space, name) for name in ("n", "nvec", "start", "low", "high") if hasattr(space, name)}
     finite = {
-        name: np.where(np.isfinite(value), np.asarray(value).astype(object), None) for name, value in numbers.items()
+        name: np.where(np.isfinite(value), np.asarray(value).astype(object), np.array(None))
+        for name, value in numbers.items()
     }
     return kind | {"shape": space.shape, "dtype": space.dtype.name, **plain(finite)}
 

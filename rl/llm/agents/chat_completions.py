@@ -45,7 +45,7 @@ def _choice(log: CallLog, body: ChatBody, answer: Answer) -> dict[str, Any]:
     finish = "tool_calls" if calls and completion.finish != "length" else completion.finish
     choice: dict[str, Any] = {"delta" if body.stream else "message": message, "finish_reason": finish, "logprobs": None}
     if body.logprobs:
-        entries = [
+        entries: list[dict[str, Any]] = [
             {"token": log.chat.decode([token]), "logprob": max(p, LOWEST_LOGPROB), "bytes": None, "top_logprobs": []}
             for token, p in zip(completion.tokens, completion.logprobs)
         ]

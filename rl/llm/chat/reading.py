@@ -167,7 +167,7 @@ def _first_line(error: Exception) -> str:
 
 def _with_types(call: Call, tools: Sequence[Any]) -> Call:
     name, arguments = call
-    described = next((f for tool in tools if (f := tool.get("function", tool)).get("name") == name), {})
+    described: Any = next((f for tool in tools if (f := tool.get("function", tool)).get("name") == name), {})
     parameters = described.get("parameters")
     schemas = parameters.get("properties") if isinstance(parameters, Mapping) else None
     schemas = schemas if isinstance(schemas, Mapping) else {}

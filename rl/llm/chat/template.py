@@ -136,7 +136,7 @@ class Chat:
 
     def read(self, text: str, tools: Sequence[Any] | bool, prompt: Sequence[int] = ()) -> Parts:
         """`tools` are the schemas that were offered, or only whether any were."""
-        offered = ([] if tools is True else list(tools)) if tools else None  # type: ignore[arg-type]
+        offered = ([] if tools is True else list(tools)) if tools else None
         is_framed = self.reader.thinking and self.reader.thinking.channels
         text = text if is_framed else text.removesuffix(self._closing)
         return self.reader.read(text, offered, self.prompt_end(prompt))

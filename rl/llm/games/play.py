@@ -46,8 +46,8 @@ async def play_game(
             fail(rollout, error)
     finally:
         try:
-            if hasattr(game, "close"):
-                await call(game.close)
+            if close := getattr(game, "close", None):
+                await call(close)
         except Exception as error:
             logger.warning("A game of task %r did not close: %r", task.name, error)
     return rollouts

@@ -128,7 +128,7 @@ def fingerprint(source: ModelSource) -> str | None:
         if not isinstance(cached, str):
             return None
         folder = Path(cached).parent
-    samples = {}
+    samples: dict[str, Any] = {}
     for path in folder.glob("adapter_model.safetensors" if base else "model*.safetensors"):
         with safe_open(path, "pt") as file:
             samples |= {name: file.get_tensor(name).flatten()[:16].float().tolist() for name in file.keys()}  # noqa: SIM118

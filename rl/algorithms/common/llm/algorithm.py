@@ -118,7 +118,7 @@ class LLMAlgorithm(Algorithm):
         if not self._saved_shards:
             return super().get_state() | {saved_parts.FINGERPRINT: self._fingerprint}
         self.learner_group.ask_learners("leave_out_shards")
-        state = super().get_state() | {saved_parts.FINGERPRINT: self._fingerprint}
+        state: dict[str, Any] = super().get_state() | {saved_parts.FINGERPRINT: self._fingerprint}
         state["learner_group"]["learner"][saved_parts.SHARDS] = self._saved_shards
         return state
 

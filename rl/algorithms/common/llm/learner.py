@@ -212,7 +212,7 @@ class LLMLearner(Learner):
             for name, managed in own.items():
                 for index, parameter in enumerate(managed.parameters):
                     for kind, value in managed.optimizer.state.get(parameter, {}).items():
-                        if is_sharded(value) or (self.peers.size == 1 and getattr(value, "ndim", 0)):
+                        if is_sharded(value) or (self.peers.size == 1 and getattr(value, "ndim", 0) > 0):
                             found[f"{key}/optimizers/{name}/{index}/{kind}"] = value
         return found
 
