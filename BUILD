@@ -320,3 +320,30 @@ py_test(
     main = "examples/batched_simulator.py",
     tags = ["ppo"],
 )
+
+py_test(
+    name = "pqn",
+    size = "small",
+    srcs = ["examples/pqn.py"],
+    args = ["--as-test"],
+    main = "examples/pqn.py",
+    tags = ["dqn"],
+)
+
+py_test(
+    name = "curiosity_rnd",
+    size = "small",
+    srcs = ["examples/curiosity_rnd.py"],
+    args = ["--as-test"],
+    main = "examples/curiosity_rnd.py",
+    tags = ["dqn"],
+)
+
+py_test(
+    name = "offline_then_online",
+    size = "medium",
+    srcs = ["examples/offline_then_online.py"],
+    args = ["--as-test"],
+    main = "examples/offline_then_online.py",
+    tags = ["iql", "offline"],
+)

@@ -29,6 +29,7 @@ class Row:
     env: str
     target: float
     published: str = ""
+    published_curve: tuple[tuple[int, float], ...] = ()
 
 
 ROWS = {
@@ -40,6 +41,17 @@ ROWS = {
     "sac-halfcheetah": Row("sac-mujoco", "HalfCheetah-v5", 5000, "9,535 after 1,000,000 steps (Zoo, v3)"),
     "dqn-cartpole": Row("dqn-cartpole", "CartPole-v1", 450, "500 after 50,000 steps (Zoo)"),
     "dqn-lunarlander": Row("dqn-lunarlander", "LunarLander-v3", 200, "154 after 100,000 steps (Zoo, v2)"),
+    "sac-efficient-halfcheetah": Row("sac-efficient", "HalfCheetah-v5", 7500, "SAC 6,156; CrossQ 8,112"),
+    "sac-efficient-hopper": Row("sac-efficient", "Hopper-v5", 2300, "SAC 1,103; CrossQ 2,764"),
+    "sac-efficient-walker": Row("sac-efficient", "Walker2d-v5", 3000, "SAC 690; CrossQ 3,914"),
+    # The curve is read off the plot in MinAtar's README, and is of training episodes.
+    "dqn-minatar": Row(
+        "dqn-minatar",
+        "MinAtar/Breakout-v1",
+        8.5,
+        "About 8.5 (MinAtar's DQN, v0)",
+        ((0, 0.5), (100_000, 4.5), (250_000, 7), (500_000, 8.5)),
+    ),
 }
 Runs = dict[str, dict[int, dict[str, Any]]]  # By row and seed.
 
@@ -115,6 +127,8 @@ def plot(runs: Runs) -> None:
             axes.plot(*zip(*run["curve"]), color=f"C{seed}", label=f"seed {seed}")
             if preset.algo != "PPO":
                 axes.plot(run["steps"], run["return"], "o", color=f"C{seed}")
+        if row.published_curve:
+            axes.plot(*zip(*row.published_curve), color="black", linestyle=":", label="published")
         axes.axhline(row.target, color="grey", linestyle="--", label="target")
         axes.set_title(f"{preset.algo}, {row.env.rpartition(':')[2]}")
         axes.set_xlim(0, 1.03 * preset.steps)

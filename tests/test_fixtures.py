@@ -33,6 +33,9 @@ CONFIGS = {
     "APPO": lambda: small("open_spiel:tic_tac_toe", "APPO", **TINY).self_play(snapshot_interval=1, max_league_size=2),
     "DQN": lambda: small(algo="DQN", replay_buffer_config={"capacity": 40, "type": "prioritized"}, **REPLAY),
     "SAC": lambda: small("Pendulum-v1", "SAC", replay_buffer_config={"capacity": 40}, **REPLAY),
+    "TD3": lambda: small("Pendulum-v1", "TD3", replay_buffer_config={"capacity": 40}, **REPLAY),
+    "IQL": lambda: small(algo="IQL", replay_buffer_config={"capacity": 40}, **REPLAY | DATA),
+    "CQL": lambda: small(algo="CQL", replay_buffer_config={"capacity": 40}, **REPLAY | DATA),
     "BC": lambda: small(algo="BC", **DATA),
     "MARWIL": lambda: small(algo="MARWIL", **DATA),
 }
@@ -57,7 +60,7 @@ def test_a_checkpoint_of_format_1_acts_as_it_did_and_trains_on(name):
     folder = FIXTURES / "checkpoints" / name
     expected = json.loads((folder / "outputs.json").read_text())
     np.testing.assert_allclose(outputs(folder), expected, rtol=1e-4, atol=1e-7)
-    data = {"input_": FIXTURES / "episodes"} if name in ("BC", "MARWIL") else {}
+    data = {"input_": FIXTURES / "episodes"} if name in ("BC", "MARWIL", "IQL", "CQL") else {}
     with rl.Algorithm.from_checkpoint(folder, **data) as algo:
         before, result = algo.get_weights(), algo.train()
         assert (type(algo).__name__, result["training_iteration"]) == (name, 3) and not same(before, algo.get_weights())

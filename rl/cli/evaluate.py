@@ -23,6 +23,12 @@ def run(args: argparse.Namespace) -> int:
     saved = open_algorithm(args.checkpoint, args.trust)
     refuse_language_model(saved)
     config = config_to_evaluate(saved, args)
+    if args.data:
+        from rl.cli import estimate  # It imports pyarrow.
+
+        return estimate.run(args, config, policy_in(saved, args.module_id, args.seed))
+    if args.gamma is not None:
+        raise ValueError("--gamma is the discount of an estimate from --data. Give that, or leave it out.")
     args.episodes = args.episodes or DEFAULT_EPISODES
     with ExitStack() as exits:
         env: Any = exits.enter_context(closing(evaluation_env(config))) if evaluation_config(config).env else None

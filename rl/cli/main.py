@@ -107,6 +107,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--explore", action="store_true", help="sample the actions, as in training")
     changes_settings(add, "as in env_config.g=5.0; with a file of LLM tasks, any setting")
     add("--record", metavar="DIR", help="also write the episodes, for offline training")
+    add("--data", metavar="PATH", help="play nothing, and estimate the discounted return from these episodes")
+    add("--gamma", type=float, metavar="G", help="the discount of that estimate (default: the run's)")
     add("--json", action="store_true", help="print one JSON object")
 
     add = command("play", "play", "Play a game against a checkpoint, or watch it in an env that draws itself.")

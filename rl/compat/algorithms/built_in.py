@@ -109,6 +109,7 @@ class _OffPolicyConfig(AlgorithmConfig):
         "training_intensity": None,
         "env_steps_per_update": None,
         "n_step": 1,
+        "gamma": 0.99,
         "store_buffer_in_checkpoints": False,
         "td_error_loss_fn": "huber",
     }
