@@ -3,5 +3,6 @@
 from rl.offline.dataset import read_episodes
 from rl.offline.episode import Episode
 from rl.offline.episode_files import EpisodeWriter
+from rl.offline.estimates import estimate_return
 
-__all__ = ["Episode", "EpisodeWriter", "read_episodes"]
+__all__ = ["Episode", "EpisodeWriter", "estimate_return", "read_episodes"]

@@ -1,16 +1,24 @@
 """Recorded episodes as the batch that a module would have made of them, had it played them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from rl.core.rl_module.actor import Actor
-from rl.core.rl_module.rl_module import Columnar
+from rl.core.rl_module.rl_module import Columnar, RLModule
 from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.data.tree import Tree
 from rl.offline.stream import Piece
+
+
+def reading_actor(module: RLModule) -> Actor:
+    """A copy of the module for `as_seen`. The data has masks as a column, where an env has them in its infos."""
+    actor = Actor(replace(module.blueprint, mask_in_info=False))
+    actor.module.set_state(module.get_state())
+    return actor
 
 
 def as_seen(actor: Actor, pieces: Sequence[Piece], with_masks: bool) -> Batch:

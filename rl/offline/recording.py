@@ -9,12 +9,17 @@ import numpy as np
 
 from rl.callbacks import Callbacks
 from rl.core.rl_module.action_heads import head_for
-from rl.core.rl_module.actor import joined_mask
+from rl.core.rl_module.actor import Actor, joined_mask
+from rl.core.rl_module.rl_module import RLModule
+from rl.data.columns import Columns
 from rl.env.episode import MultiAgentEpisode, SingleAgentEpisode
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
 from rl.env.spaces import stacker
+from rl.offline.as_seen import as_seen, reading_actor
 from rl.offline.episode import Episode, Spaces
 from rl.offline.episode_files import EpisodeWriter
+from rl.offline.likelihood import NoDistribution, distribution_inputs, has_likelihoods, log_probs
+from rl.offline.stream import Piece
 
 
 class Recording(Callbacks):
@@ -23,6 +28,7 @@ class Recording(Callbacks):
     def __init__(self, output: str | os.PathLike[str]) -> None:
         self._folder = Path(output).expanduser()
         self._writers: dict[str, EpisodeWriter] = {}
+        self._actor: Actor | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -33,7 +39,11 @@ class Recording(Callbacks):
             self.add_agents(episode, env.envs[env_index])
         else:
             blueprint = env_runner.module.blueprint
-            self._add(episode, episode.module_id, None, Spaces(blueprint.observation_space, blueprint.action_space))
+            # In an evaluation, the weights that are there at an episode's end have played all of it.
+            sampler = env_runner.module if env_runner.config.in_evaluation and env_runner.config.explore else None
+            self._add(
+                episode, episode.module_id, None, Spaces(blueprint.observation_space, blueprint.action_space), sampler
+            )
 
     def on_env_runner_stop(self, **kwargs: Any) -> None:
         for writer in self._writers.values():
@@ -45,7 +55,9 @@ class Recording(Callbacks):
                 spaces = Spaces(env.get_observation_space(agent), env.get_action_space(agent))
                 self._add(own, episode.module_for(agent), agent, spaces)
 
-    def _add(self, played: SingleAgentEpisode, module_id: str, agent: Any, spaces: Spaces) -> None:
+    def _add(
+        self, played: SingleAgentEpisode, module_id: str, agent: Any, spaces: Spaces, sampler: RLModule | None = None
+    ) -> None:
         if module_id not in self._writers:
             self._writers[module_id] = EpisodeWriter(self._folder / re.sub(r"[^\w-]", "_", module_id), *spaces)
         steps, masks = len(played), None
@@ -55,7 +67,21 @@ class Recording(Callbacks):
         # An agent may end without a final observation. Its last one then stands in.
         obs = stacker(spaces.observation)([*played.observations, played.observations[-1]][: steps + 1])
         actions, rewards = stacker(spaces.action)(played.actions), np.array(played.rewards, np.float32)
-        self._writers[module_id].add(Episode(obs, actions, rewards, played.is_terminated, played.id_, agent, masks))
+        episode = Episode(obs, actions, rewards, played.is_terminated, played.id_, agent, masks)
+        episode.action_logp = None if sampler is None else self._log_probs(sampler, episode)
+        self._writers[module_id].add(episode)
+
+    def _log_probs(self, module: RLModule, episode: Episode) -> np.ndarray | None:
+        actor = self._actor = self._actor or reading_actor(module)
+        if not has_likelihoods(actor):
+            return None
+        actor.module.set_state(module.get_state())
+        batch = as_seen(actor, [Piece(episode, 0, len(episode))], episode.action_mask is not None)
+        try:
+            logits = distribution_inputs(actor, batch, explore=True)
+        except NoDistribution:
+            return None
+        return log_probs(actor, logits, batch[Columns.ACTIONS])
 
 
 class RecordedMatch:
