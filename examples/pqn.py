@@ -1,4 +1,4 @@
-"""PQN (Gallici et al. 2025) is Q-learning on fresh batches, with layer norms in place of a replay and a target network."""
+"""PQN (Gallici et al. 2025) is Q-learning on fresh batches: layer norms replace the replay and the target network."""
 
 import argparse
 

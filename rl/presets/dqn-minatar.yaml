@@ -11,6 +11,7 @@ training:
   env_steps_per_update: 80
   num_steps_sampled_before_learning_starts: 5000
   n_step: 3
+  gamma: 0.99
   num_atoms: 51
   v_min: 0
   v_max: 10

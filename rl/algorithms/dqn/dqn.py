@@ -96,7 +96,7 @@ class DQNTraining(OffPolicyTraining, Atoms):
         "The module picks the next action, and the target network values it.")
     dueling: Setting[bool] = Setting(True,
         "Separate heads for the state's value and the actions' advantages.")
-    epsilon: Setting[ProbabilitySchedule] = Setting([[0, 1.0], [10_000, 0.05]],
+    epsilon: Setting[ProbabilitySchedule] = Setting([[0, 1.0], [10_000, 0.05], [50_000, 0.01]],
         "The chance of a random legal action, or its schedule over env steps.")
     noisy: Setting[bool] = Setting(False,
         "Explore by learned noise on the heads' weights. To explore in no other way, set `epsilon` to 0.")
@@ -118,8 +118,8 @@ class DQNConfig(OffPolicyConfig, DQNTraining):
     train_batch_size_per_learner = 128
     lr = 5e-4
     grad_clip = 10.0
-    n_step = 3
-    td_error_loss_fn = "huber"
+    n_step = 16
+    gamma = 0.995
     tau = 0.01
 
     def module_options(self) -> Mapping[str, Any]:
