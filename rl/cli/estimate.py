@@ -18,7 +18,7 @@ def run(args: argparse.Namespace, config: Any, policy: Policy) -> int:
         policy,
         args.data,
         gamma=config.gamma if args.gamma is None else args.gamma,
-        explore=vars(args).get("explore", False),
+        explore=args.explore,
         schema=vars(config).get("input_read_schema"),
         decimal=vars(config).get("input_decimal", "."),
         seed=args.seed,
