@@ -7,7 +7,9 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import gymnasium as gym
 
 import rl
 from rl.algorithms.registry import ALGORITHMS
@@ -220,6 +222,12 @@ def reported_keys() -> set[tuple[str, str]]:
     return found
 
 
+class _Succeeding(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, info | {"is_success": True}
+
+
 def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
     """Between them, they turn on all that adds a key."""
 
@@ -237,6 +245,7 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
         elif algo not in OFFLINE:
             yield short(algo, env="open_spiel:tic_tac_toe").self_play()
     yield short("PPO", env="open_spiel:kuhn_poker", report_exploitability=True, log_barrier_coeff=0.1)
+    yield short("PPO", env="CartPole-v1", wrappers=[_Succeeding, gym.wrappers.RecordEpisodeStatistics])
     for env in "CartPole-v1", "Pendulum-v1":
         yield short("PPO", env=env, target_kl=0.01, evaluation_config={"output": folder / env})
         for algo in [algo for algo in OFFLINE if algo != "TD3BC" or env == "Pendulum-v1"]:
