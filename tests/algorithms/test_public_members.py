@@ -26,6 +26,7 @@ CALLS = {
     "remove_module": lambda algo, folder: algo.remove_module(MODULE),
     "evaluate": lambda algo, folder: isinstance(algo.evaluate(), dict),
     "training_step": lambda algo, folder: algo.training_step() is None,
+    "fit": lambda algo, folder: len(algo.fit({"iterations": 2}, folder.parent / "run", progress=False)) == 1,
     "stop": lambda algo, folder: algo.stop() is None,
 }
 READ = {"config_class", "env_runner", "eval_env_runner_group"}
