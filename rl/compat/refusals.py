@@ -126,6 +126,10 @@ NEVER_CALLED = {
     **_each("A new runner calls on_environment_created.", "on_workers_recreated on_env_runners_recreated"),
 }
 _PACKAGES = {
+    **_each(MISSING_ALGORITHMS["PG"], "agents.pg agents.a3c algorithms.pg algorithms.a2c algorithms.a3c"),
+    **_each(MISSING_ALGORITHMS["TD3"], "agents.ddpg algorithms.ddpg algorithms.td3"),
+    **_each(MISSING_ALGORITHMS["APEX"], "agents.dqn.apex algorithms.apex_dqn"),
+    "agents": f"RLlib has removed it too. {POLICY}",
     "core.models": ENCODER,
     "models.tf": TORCH,
     "models": MODULE,
@@ -142,7 +146,7 @@ _PACKAGES = {
 
 def advice_for_package(full_name: str) -> str:
     inner = full_name.removeprefix("ray.rllib.")
-    found = [advice for package, advice in _PACKAGES.items() if inner.startswith(f"{package}.")]
+    found = [advice for package, advice in _PACKAGES.items() if f"{inner}.".startswith(f"{package}.")]
     return found[0] if found else "Replace it, or copy it into your project: this import still loads RLlib."
 
 
