@@ -73,7 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="a Gymnasium id, MODULE:CLASS, MODULE:ID, open_spiel:GAME for self-play, or a .yaml, .toml or .json file",
     )
     add("--resume", metavar="DIR", help="go on with this run; it trusts the run's code")
-    add("--algo", help="PPO (the default), AlphaZero, IMPALA, APPO, DQN, SAC, BC or MARWIL")
+    add("--algo", help="PPO (the default), AlphaZero, IMPALA, APPO, DQN, SAC, TD3, BC, MARWIL, IQL, CQL or TD3BC")
     add("--preset", metavar="NAME", help="tuned settings and their step limit; `rl presets` lists them")
     add(
         "--stop-return",
