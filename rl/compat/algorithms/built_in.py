@@ -182,7 +182,8 @@ class DQNConfig(_OffPolicyConfig, dqn.DQNConfig):
 
     def core_settings(self) -> dict[str, Any]:
         """Ours refuses a setting that does nothing, and RLlib's scripts often have these."""
-        idle = ["v_min", "v_max"] * (self.num_atoms == 1) + ["sigma0"] * (not self.noisy)
+        idle = ["v_min", "v_max"] if self.num_atoms == 1 else ["td_error_loss_fn"]
+        idle += [] if self.noisy else ["sigma0"]
         return super().core_settings() | {name: self._all_settings()[name].default for name in idle}
 
     def old_model_spec(self, model: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
