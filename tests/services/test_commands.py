@@ -172,7 +172,7 @@ def test_eval_through_a_url_plays_tools_until_the_servers_context_is_full(capsys
         (["orchestrate", str(DEBUG / "learn.toml")], "Set checkpointing.save_path"),
         (["learn", str(DEBUG / "serve.toml")], "trainer.generated_batches=true"),
         (["learn", TRAIN, "--set", "batch_timeout_s=0.01"], "trainer.batch_timeout_s=0.01"),
-        (["train", TRAIN, "--stop-seconds", "3"], "--stop-seconds does not apply"),
+        (["train", TRAIN, "--stop-seconds", "3"], "--stop-seconds needs one process"),
         (["train", TRAIN, "--set", "stop.steps=3"], "Use training.max_steps"),
         (["train", "CartPole-v1", "--embedded"], "--embedded needs"),
         (["eval", TRAIN, "--episodes", "3"], "--episodes is for checkpoints"),

@@ -30,6 +30,7 @@ def without_signals(function: Callable[[], Any]) -> Any:
     """Call it, unless it sets a signal handler. Python's own error would not do: reward functions swallow errors."""
     tried, code = False, signal.signal.__code__
     # Tracing is the cheaper hook, unless a debugger has it.
+    install: Any
     install, before = (sys.setprofile, sys.getprofile()) if sys.gettrace() else (sys.settrace, None)
 
     def watch(frame: Any, event: str, arg: Any) -> None:
