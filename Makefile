@@ -6,15 +6,20 @@ PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= tools/loopback $(BIN)/pytes
 
 .PHONY: demo install lint peers test test-large test-all
 
-demo: install
+demo: .venv/core
 	$(BIN)/rl train CartPole-v1 --stop-return 450 --stop-steps 200000
+
+.venv/core: setup.py constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
 
 install: .venv/installed
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	touch $@ .venv/core
 
 # The libraries of `python -m benchmarks.race`. RLtools also needs a C++ compiler.
 peers: .venv-peers/installed
