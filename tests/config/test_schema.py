@@ -33,7 +33,7 @@ def test_the_command_prints_a_valid_schema(algo, capsys):
     printed = json.loads(capsys.readouterr().out)
     jsonschema.Draft7Validator.check_schema(printed)
     n_step = printed["$defs"]["DQN"]["properties"]["training"]["properties"]["n_step"]
-    assert n_step["default"] == 3 and "bootstraps" in n_step["description"]
+    assert n_step["default"] == 16 and "bootstraps" in n_step["description"]
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(ROOT)))

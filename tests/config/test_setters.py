@@ -165,9 +165,9 @@ def test_what_a_setter_leaves_out_does_not_apply_and_can_come_back():
     ],
 )
 def test_a_language_models_config_refuses_what_it_lacks_by_name(change, name):
-    config = rl.GRPOConfig()
+    config = rl.SFTConfig() if name == "use_league" else rl.GRPOConfig()  # GRPO has a league for text games.
     assert isinstance(config, rl.AlgorithmConfig) and getattr(config, name) == getattr(rl.PPOConfig(), name)
-    with pytest.raises(ValueError, match=f"{name} does not apply to GRPOConfig"):
+    with pytest.raises(ValueError, match=f"{name} does not apply to {type(config).__name__}"):
         change(config)
 
 

@@ -63,7 +63,7 @@ def test_a_value_is_accepted_and_kept_as_it_is(algo, name, value):
         ("DQN", "n_step", [(3, 1), (0, 1), [1]], "a range (low, high) of those."),
         ("DQN", "epsilon", [2, [[0, 2]]], "with steps that rise from 0."),
         ("DQN", "replay_buffer_config", [{"capcity": 9}, {"type": "uniform", "alpha": 1}], "alpha and beta."),
-        ("GRPO", "model", ["", 3], "a string or a path, or None."),
+        ("GRPO", "model", ["", 3], "a string or a path, or a loaded transformers object, or None."),
     ],
 )
 def test_a_value_is_refused_and_not_converted(algo, name, values, wanted):

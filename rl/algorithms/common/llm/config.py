@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 Place = Annotated[Path, Predicate(os.fspath), "a string or a path"]  # The predicate refuses an empty one.
-Loaded = Annotated[Any, Predicate(loaded.is_loaded), "a loaded one"]
+Loaded = Annotated[Any, Predicate(loaded.is_loaded), "a loaded transformers object"]
 INITIAL_MODEL = "initial_model"
 logger = logging.getLogger(__name__)
 
