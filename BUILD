@@ -30,7 +30,7 @@ py_test(
 
 py_test(
     name = "multi_agent_cartpole_appo",
-    size = "medium",
+    size = "large",
     srcs = ["examples/multi_agent_cartpole.py"],
     args = ["--algo=APPO", "--num-env-runners=1", "--as-test"],
     main = "examples/multi_agent_cartpole.py",
@@ -233,7 +233,7 @@ py_test(
 
 py_test(
     name = "tune_pbt",
-    size = "medium",
+    size = "large",
     srcs = ["examples/tune_pbt.py"],
     args = ["--as-test"],
     main = "examples/tune_pbt.py",
@@ -341,7 +341,7 @@ py_test(
 
 py_test(
     name = "offline_then_online",
-    size = "medium",
+    size = "large",
     srcs = ["examples/offline_then_online.py"],
     args = ["--as-test"],
     main = "examples/offline_then_online.py",

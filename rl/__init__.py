@@ -76,7 +76,8 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 _SUBMODULES = ("algorithms", "arena", "client", "compat", "connectors", "core", "llm", "offline", "tune", "weights")
 # Without their extra these are not listed, so that `help(rl)` and `from rl import *` work.
-_UNUSABLE = ("llm", *_MODULES["rl.algorithms.grpo"], *_MODULES["rl.algorithms.sft"]) if missing_from("llm") else ()
+_LLM_NAMES = [name for algo in ("grpo", "sft", "dpo") for name in _MODULES[f"rl.algorithms.{algo}"]]
+_UNUSABLE = ("llm", *_LLM_NAMES) if missing_from("llm") else ()
 __all__ = sorted(_HOMES.keys() - _UNUSABLE)
 
 

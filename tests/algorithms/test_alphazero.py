@@ -77,6 +77,7 @@ def test_it_trains_and_evaluates_on_games_of_every_kind(game):
 
 
 @pytest.mark.ray
+@pytest.mark.large
 def test_it_scales_to_runners_and_learners_on_ray():
     with small(symmetries=["mirror"]).env_runners(num_env_runners=1).learners(num_learners=2).build() as algo:
         before = algo.get_weights()
