@@ -51,7 +51,7 @@ def _play_alone(args: argparse.Namespace, saved: Checkpoint, config: AlgorithmCo
     policy, cap = policy_in(saved, args.module_id), config.evaluation_max_episode_steps
     with closing(evaluation_env(config, **mode)) as env:
         declared = (env.spec and env.spec.max_episode_steps) or 0
-        limited = gym.wrappers.TimeLimit(
+        limited: gym.Env = gym.wrappers.TimeLimit(
             env, max(declared, AUTO_MAX_EPISODE_STEPS) if isinstance(cap, str) else cap or sys.maxsize
         )
         for episode in range(args.episodes):

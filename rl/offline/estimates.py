@@ -47,7 +47,7 @@ def estimate_return(
     """
     if not 0 <= gamma <= 1:
         raise ValueError(f"gamma is {gamma}, but must be from 0 to 1.")
-    own = {None: Spaces(policy.observation_space, policy.action_space)}
+    own: dict[Any, Spaces] = {None: Spaces(policy.observation_space, policy.action_space)}
     needs: dict[str, Any] = {"needs_rewards": True, "needs_ends": "An estimate of the return"}
     episodes = _read(Dataset(inputs=inputs, schema=schema or {}, decimal=decimal, spaces=own, **needs))
     actor, rng = reading_actor(policy.module), np.random.default_rng(seed)
@@ -141,7 +141,7 @@ def _fitted(
     module, lengths = actor.module, np.diff(batch.offsets)
     if (size := flat_box(module.observation_space).shape[0]) > MOST_FEATURES:
         return {"reason": f"an observation has {size:,} numbers, and its critics take {MOST_FEATURES:,} at most"}
-    if explore and getattr(module, "noise_size", 0):
+    if explore and getattr(module, "noise_size", 0) > 0:
         return {"reason": "the chances of this module's actions cannot be computed"}
     points = tree.concat([{name: batch[name] for name in batch.last}, batch.last])
     features = [flattener(module.observation_space)(points[Columns.OBS])]

@@ -33,7 +33,9 @@ class _WandB:
             "config": settings,
             "reinit": "create_new",
         }
-        self._run = wandb.init(**own | ({"id": id_, "resume": "allow"} if id_ else {}) | options)
+        if id_:
+            own |= {"id": id_, "resume": "allow"}
+        self._run = wandb.init(**{**own, **options})
         self._run.define_metric("*", step_metric="step")
         self.id = self._run.id
 
