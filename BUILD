@@ -30,7 +30,7 @@ py_test(
 
 py_test(
     name = "multi_agent_cartpole_appo",
-    size = "medium",
+    size = "large",
     srcs = ["examples/multi_agent_cartpole.py"],
     args = ["--algo=APPO", "--num-env-runners=1", "--as-test"],
     main = "examples/multi_agent_cartpole.py",
@@ -65,6 +65,15 @@ py_test(
 )
 
 py_test(
+    name = "fit_and_resume",
+    size = "small",
+    srcs = ["examples/fit_and_resume.py"],
+    args = ["--as-test"],
+    main = "examples/fit_and_resume.py",
+    tags = ["ppo"],
+)
+
+py_test(
     name = "custom_algorithm",
     size = "small",
     srcs = ["examples/custom_algorithm.py"],
@@ -80,6 +89,24 @@ py_test(
     args = ["--as-test"],
     main = "examples/ppo_with_torch_lr_schedulers.py",
     tags = ["ppo"],
+)
+
+py_test(
+    name = "alphazero_tic_tac_toe",
+    size = "medium",
+    srcs = ["examples/alphazero_tic_tac_toe.py"],
+    args = ["--as-test"],
+    main = "examples/alphazero_tic_tac_toe.py",
+    tags = ["alphazero", "self_play"],
+)
+
+py_test(
+    name = "kuhn_poker_equilibrium",
+    size = "medium",
+    srcs = ["examples/kuhn_poker_equilibrium.py"],
+    args = ["--as-test"],
+    main = "examples/kuhn_poker_equilibrium.py",
+    tags = ["ppo", "self_play"],
 )
 
 py_test(
@@ -206,7 +233,7 @@ py_test(
 
 py_test(
     name = "tune_pbt",
-    size = "medium",
+    size = "large",
     srcs = ["examples/tune_pbt.py"],
     args = ["--as-test"],
     main = "examples/tune_pbt.py",
@@ -241,6 +268,15 @@ py_test(
 )
 
 py_test(
+    name = "llm_own_agent",
+    size = "medium",
+    srcs = ["examples/llm_own_agent.py"],
+    args = ["--as-test"],
+    main = "examples/llm_own_agent.py",
+    tags = ["grpo", "llm"],
+)
+
+py_test(
     name = "llm_digit_sums",
     size = "large",
     srcs = ["examples/llm_digit_sums.py"],
@@ -256,4 +292,58 @@ py_test(
     args = ["--as-test"],
     main = "examples/clone_and_fine_tune.py",
     tags = ["bc", "ppo", "offline"],
+)
+
+py_test(
+    name = "curriculum",
+    size = "small",
+    srcs = ["examples/curriculum.py"],
+    args = ["--as-test"],
+    main = "examples/curriculum.py",
+    tags = ["ppo"],
+)
+
+py_test(
+    name = "external_simulator",
+    size = "small",
+    srcs = ["examples/external_simulator.py"],
+    args = ["--as-test"],
+    main = "examples/external_simulator.py",
+    tags = ["ppo"],
+)
+
+py_test(
+    name = "batched_simulator",
+    size = "small",
+    srcs = ["examples/batched_simulator.py"],
+    args = ["--as-test"],
+    main = "examples/batched_simulator.py",
+    tags = ["ppo"],
+)
+
+py_test(
+    name = "pqn",
+    size = "small",
+    srcs = ["examples/pqn.py"],
+    args = ["--as-test"],
+    main = "examples/pqn.py",
+    tags = ["dqn"],
+)
+
+py_test(
+    name = "curiosity_rnd",
+    size = "small",
+    srcs = ["examples/curiosity_rnd.py"],
+    args = ["--as-test"],
+    main = "examples/curiosity_rnd.py",
+    tags = ["dqn"],
+)
+
+py_test(
+    name = "offline_then_online",
+    size = "large",
+    srcs = ["examples/offline_then_online.py"],
+    args = ["--as-test"],
+    main = "examples/offline_then_online.py",
+    tags = ["iql", "offline"],
 )

@@ -11,27 +11,35 @@ LLM = [
     "httpx>=0.27",
     "huggingface_hub",
     "jinja2>=3.1",
+    "openai>=2.7",
     "peft>=0.22",
     "transformers>=5.27",
     "uvicorn>=0.30",
 ]
 ONNX = ["onnx>=1.16", "onnxruntime>=1.18", "onnxscript>=0.3"]
 MINARI = ["minari[hdf5]>=0.5"]
+SIMULATORS = ["ale-py>=0.12", "lbforaging", "minatar", "minigrid", "mpe2", "vmas"]  # Tests train on these.
 DEV = [
+    *SIMULATORS,
     "box2d",
     "gymnasium[mujoco]",
     "hypothesis",
     "import-linter",
     "jedi>=0.20",
     "jsonschema",
+    "mlflow-skinny",
+    "mcp>=2.0",
     "mypy",
-    "openai",
+    "openai-agents",
     "pettingzoo",
     "pytest",
     "pytest-timeout",
     "pytest-xdist",
+    "reasoning-gym",
     "ruff",
     "stable-baselines3",
+    "math-verify",
+    "textarena",
     "trl",
     "wandb",
 ]
@@ -52,7 +60,7 @@ setup(
     ],
     python_requires=">=3.11",
     packages=find_packages(include=["rl", "rl.*"]),
-    package_data={"": ["py.typed", "*.pyi"], "rl.presets": ["*.yaml"]},
+    package_data={"": ["py.typed", "*.pyi"], "rl.presets": ["*.yaml"], "rl.llm.records": ["*.html"]},
     install_requires=[
         "annotated-types>=0.6",
         "cloudpickle>=2.2",
@@ -69,10 +77,10 @@ setup(
         "ray[tune]>=2.50",
         "rich>=13",
         "ruamel.yaml>=0.19.1",
-        "safetensors>=0.4",
+        "safetensors>=0.6",
         "tensorboard>=2.14",
         "threadpoolctl>=3.1",
-        "torch>=2.6",
+        "torch>=2.9",
         "typing_extensions>=4.6",
     ],
     extras_require={

@@ -30,6 +30,7 @@ MODULES = [
     *(f"rl.algorithms.{algo.lower()}" for algo in ALGORITHMS),
     "rl.algorithms.setting",
     "rl.arena",
+    "rl.client",
     "rl.config",
     "rl.config.sections",
     "rl.config.types",
@@ -42,6 +43,8 @@ MODULES = [
     "rl.offline",
     "rl.ops.losses",
     "rl.ops.returns",
+    "rl.ops.schedules",
+    "rl.ops.values",
     "rl.ops.vtrace",
     "rl.tune",
     "rl.weights",
@@ -52,25 +55,29 @@ HOOKS = ("_forward", "_forward_exploration", "_forward_inference", "_forward_tra
 SPECIAL = ("__init__", "__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__", "__setitem__")
 # What our own parts call on each other, by class or base class. It is not promised, and needs no docstring.
 PLUMBING = {
-    "ActorCriticLearner": "combine",
+    "ActorCriticLearner": "combine scheduled",
     "AlgorithmConfig": "module_options remote_workers",
-    "CheckpointSeries": "rank",
-    "DefaultModelConfig": "changed",
+    "AlphaZeroConfig": "runner_class",
+    "CheckpointSeries": "beats_best path_of rank rank_earlier",
+    "DefaultModelConfig": "changed for_critic for_state",
     "EnvRunner": "__init__ close describe evaluate get_state load_weights set_modules set_state",
     "EnvRunnerGroup": "__init__ get_runner_states set_runner_states",
+    "ExternalEnv": "envs listen num_envs",
+    "FrameStacking": "by_part is_legacy",
     "Learner": (
         "after_optimizer_step after_peers_joined clip_and_step compiler networks train_epoch train_modules "
-        "trained_parameters weights_to_publish"
+        "columns_to_standardize trained_parameters weights_to_publish"
     ),
     "LearnerGroup": "__init__ add_module check_state remove_module",
     "LLMConfig": "blueprint hooks_in_use make_chat planned refuse_idle",
+    "MeanStdFilter": "put_back",
     "MetricsLogger": "absorb drain reduce_flat",
     "MultiAgentEpisode": "__init__ extend from_state get_state promise_modules",
-    "OfflineConfig": "evaluates_live held_out_input needs_rewards share_held_out",
+    "OfflineConfig": "evaluates_live held_out_input needs_rewards needs_transitions reads_data share_held_out",
     "Packed": "__init__",
     "Policy": "__init__",
     "RemoteGenerator": "ask close complete generate greet hold load reload update",
-    "ReplayLearner": "critic_losses draw_noise",
+    "QPolicyModule": "note_observations",
     "RLModule": "acts_like numpy_forward",
     "RLModuleSpec": "options",
     "Rollout": "add_turn",

@@ -7,7 +7,9 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import gymnasium as gym
 
 import rl
 from rl.algorithms.registry import ALGORITHMS
@@ -15,7 +17,7 @@ from rl.llm.toy_rewards import letters
 from rl.metrics import flatten
 
 PAGE = Path(__file__).parent.parent / "docs/results.md"
-LLMS, OFFLINE = ("GRPO", "SFT"), ("BC", "MARWIL")
+LLMS, OFFLINE = ("GRPO", "SFT", "DPO"), ("BC", "MARWIL", "IQL", "CQL", "TD3BC")
 OTHERS = tuple(algo for algo in ALGORITHMS if algo not in LLMS)
 HEAD = """# Results
 
@@ -47,6 +49,10 @@ TABLES = [
             "training_iteration": "Calls of `train()` so far",
             "time_this_iter_s time_total_s": "Seconds inside `train()`",
             "num_env_steps_sampled_lifetime": "Env steps handed to training so far. A reset is no step.",
+            "exploitability": (
+                "With `report_exploitability`. In a [large game](games.md#exploitability) it is NaN, and every 50th "
+                "result has `best_response_winnings`."
+            ),
         },
     ),
     Table(
@@ -60,6 +66,9 @@ TABLES = [
                 "Over the last 100 episodes, summed over agents. NaN until one ends."
             ),
             "episode_len_mean episode_len_min episode_len_max": "In env steps",
+            "episode_success_rate episode_raw_return_mean": (
+                "If an episode's last info has `is_success`, or the return that `RecordEpisodeStatistics` saw"
+            ),
             "agent_episode_returns_mean/AGENT module_episode_returns_mean/MODULE": (
                 "In a multi-agent env. A module's agents are summed."
             ),
@@ -69,6 +78,7 @@ TABLES = [
             "num_fragments/started num_fragments/delivered num_fragments/dropped num_fragments/in_flight": (
                 "The first is the sum of the others."
             ),
+            "num_episodes_cut": "In an evaluation, the episodes that were [cut](evaluation.md#episodes-that-never-end)",
             "num_env_runner_restarts": "Runners replaced so far",
             "num_passes_over_data": "Finished by the slowest reader",
             "action_logp_mean module_action_logp_mean/MODULE": "The recorded actions' mean log-prob",
@@ -93,20 +103,26 @@ TABLES = [
             "entropy": "The policy's mean entropy",
             "curr_entropy_coeff": "Its weight in use",
             "mean_kl_loss curr_kl_coeff": "The KL term and its weight. Both are 0 without `use_kl_loss`.",
+            "log_barrier": "With `log_barrier_coeff`: KL(uniform, policy), before its weight",
+            "approx_kl num_epochs_trained": "With `target_kl`: the KL estimate after the last epoch, and the epochs",
             "OPTIMIZER_learning_rate": "Read from each optimiser after the update. A lone one is `default_optimizer`.",
             "gradients_OPTIMIZER_global_norm": "Before clipping",
-            "num_module_steps_trained": "Rows given to updates. APPO counts each use, and DQN and SAC each draw.",
+            "num_module_steps_trained": "Rows given to updates. APPO counts each use, and a replay each draw.",
             "num_module_steps_lost": "Rows that were lost with a dead runner",
             "num_non_finite_gradients_skipped": "Minibatches that changed nothing for that reason",
             "num_target_updates": "So far",
             "replay_size": "Steps that can be drawn",
             "qf_loss td_error_mean": "The critic's loss, and its mean absolute error",
+            "cql_loss": "The first critic's penalty, which `qf_loss` leaves out",
             "qf_twin_loss": "The second critic's loss",
             "qf_mean qf_min qf_max": "The values of the actions taken",
             "epsilon": "The chance of a random action",
             "alpha_value alpha_loss target_entropy": "The temperature, its loss, and the entropy that it aims for",
             "moving_avg_sqd_adv_norm": "The running mean of squared advantages",
             "kl_loss": "The KL to the reference, with a `kl_coeff`",
+            "distill_loss": "The divergence from the `teacher`, before its weight",
+            "chosen_reward rejected_reward": "`beta` times each reply's log-ratio to the reference",
+            "accuracy": "The share of pairs in which the chosen reply's reward is the higher",
             "clip_fraction": "The share of sampled tokens that were clipped",
             "mismatch_kl": "The mean of ρ − ln ρ − 1: how far the sampler was from the trainer",
             "tokens_per_s tokens_per_s_per_learner": "The batch's tokens, prompts included, over the update's time",
@@ -114,9 +130,9 @@ TABLES = [
     ),
     Table(
         "`league`",
-        "With [`self_play()`](multi-agent.md#the-league).",
+        "With [`self_play()`](multi-agent.md#the-league), or a language model's [game](llm-games.md).",
         "league/",
-        tuple(algo for algo in OTHERS if algo not in OFFLINE),
+        (*(algo for algo in OTHERS if algo not in (*OFFLINE, "TD3")), "GRPO"),
         {
             "size": "The number of opponents",
             "win_rate": "`main`'s score in its last 200 league games since the last snapshot. A draw is half.",
@@ -144,7 +160,7 @@ TABLES = [
             "episode_return_mean": "`overall/reward_mean`",
             "num_episodes num_failed num_tokens_sampled": "Counts",
             "num_flagged/FILTER": "Episodes that each [filter](llm.md#filters) flagged",
-            "num_dropped/CAUSE": "Episodes not trained on: `failed`, `too_old` or a filter's name",
+            "num_dropped/CAUSE": "Episodes not trained on: `failed`, `too_old`, `no_turn` or a filter's name",
             "num_episodes_lifetime/STATE": "`started` = `trained` + `dropped` + `in_flight`",
             "staleness_mean staleness_max": "Steps since the oldest fresh-pool token of each trained episode",
             "stale_turn_rate": "The share of turns from the stale pool",
@@ -206,6 +222,12 @@ def reported_keys() -> set[tuple[str, str]]:
     return found
 
 
+class _Succeeding(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, info | {"is_success": True}
+
+
 def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
     """Between them, they turn on all that adds a key."""
 
@@ -218,17 +240,29 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
         return config.update_from_dict({name: small[name] for name in small.keys() & config.declared_settings()})
 
     for algo in OTHERS:
-        if algo not in OFFLINE:
+        if algo == "TD3":
+            yield short(algo, env="Pendulum-v1")
+        elif algo not in OFFLINE:
             yield short(algo, env="open_spiel:tic_tac_toe").self_play()
+    yield short("PPO", env="open_spiel:kuhn_poker", report_exploitability=True, log_barrier_coeff=0.1)
+    yield short("PPO", env="CartPole-v1", wrappers=[_Succeeding, gym.wrappers.RecordEpisodeStatistics])
     for env in "CartPole-v1", "Pendulum-v1":
-        yield short("PPO", env=env, evaluation_config={"output": folder / env})
-        for algo in OFFLINE:
+        yield short("PPO", env=env, target_kl=0.01, evaluation_config={"output": folder / env})
+        for algo in [algo for algo in OFFLINE if algo != "TD3BC" or env == "Pendulum-v1"]:
             yield short(algo, input_=folder / env, evaluation_config={"input_": folder / env})
 
     task = rl.llm.Task("letters", ["a", "b"], validation=["c"], reward_funcs=letters)
-    grpo = {"tasks": task, "group_size": 2, "max_new_tokens": 2, "max_lag": 0, "filters": {"zero_advantage": "monitor"}}
-    grpo |= {"kl_coeff": 0.1, "evaluation_interval": 1}
-    for algo, own in {"GRPO": grpo, "SFT": {"data": [{"prompt": "a", "completion": "b"}]}}.items():
+    tasks = [task, rl.llm.packs.open_spiel("matrix_rps", validation_size=1, illegal_move="random")]
+    grpo = {
+        "tasks": tasks,
+        "group_size": 4,
+        "max_new_tokens": 2,
+        "max_lag": 0,
+        "filters": {"zero_advantage": "monitor"},
+    }
+    grpo |= {"kl_coeff": 0.1, "evaluation_interval": 1, "teacher": "tiny"}
+    written = {"data": [{"prompt": "a", "completion": "b", "chosen": "b", "rejected": "c"}]}
+    for algo, own in {"GRPO": grpo, "SFT": written, "DPO": written}.items():
         shared = {"model": "tiny", "prompts_per_batch": 1, "console": False, "save_interval": 1}
         yield rl.AlgorithmConfig(algo).update_from_dict({**shared, **own, "save_path": folder / algo})
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,12 @@ from rl.callbacks import HOOKS
 from rl.checkpoint import names
 from rl.checkpoint.encoding import space_arguments
 from rl.config.checkpoints import Checkpoints
+from rl.config.documents import UNNAMED
+from rl.config.search import is_space
 from rl.config.sections import SCHEDULERS
 from rl.config.setters import settings_of
 from rl.config.setting import Setting
+from rl.config.wording import choices_of
 from rl.connectors import Connector
 from rl.errors import suggest
 from rl.run.limits import checked_limits
@@ -31,6 +35,7 @@ USE = "_use"
 # Keys whose value is code wherever they stand, and those that hold other settings by name.
 _CODE_KEYS = ("module_class", "policies_to_train", *HOOKS)
 _NESTED = {"evaluation_config": 1, "algorithm_config_overrides_per_module": 2}
+_LONGEST_VALUE = 20_000  # In characters. A config file has a limit on its size.
 _PATHS = ("input_", "output")
 _NAMED: dict[int, tuple[Any, str]] = {}  # What files have named, with the name: a lambda does not know its own.
 
@@ -41,6 +46,8 @@ def from_document(
     """The config, and `stop` as limits by result key. Errors name `file`, beside which its modules may lie."""
     try:
         sections = dict(document)
+        if "tune" in sections:
+            raise ValueError("it has a tune section. Run it with `rl tune`, or train the best.yaml that that writes.")
         folders = sections.pop("import_from", [])
         if not (isinstance(folders, list) and all(isinstance(folder, str) for folder in folders)):
             raise ValueError(f"import_from is {folders!r:.80}, but must be a list of folders.")
@@ -59,14 +66,30 @@ def from_document(
     return config, stop
 
 
-def to_document(config: AlgorithmConfig) -> dict[str, Any]:
-    """Every setting under its section, as plain values that `from_document` turns into an equal run."""
+def to_document(config: AlgorithmConfig, strict: bool = True) -> dict[str, Any]:
+    """Every setting under its section, as plain values that `from_document` turns into an equal run.
+
+    Unless `strict`, a value that a file cannot hold is only described, and `from_document` refuses that.
+    """
+
+    def plain(setting: str, value: Any) -> Any:
+        if strict:
+            return _plain(setting, value)
+        with suppress(ValueError, RecursionError):
+            if len(repr(found := _plain(setting, value))) <= _LONGEST_VALUE:
+                return found
+        if isinstance(value, dict) and len(value) <= 100 and all(type(key) is str for key in value):
+            return {key: plain(setting, item) for key, item in value.items()}
+        return {UNNAMED: names.full_name(value)}
+
     algo = config["algo_class"]
     built_in = algo.__name__ in ALGORITHMS and algo.__module__.startswith("rl.")
-    document: dict[str, Any] = {"algo": algo.__name__ if built_in else _name_of("algo", algo)}
+    document: dict[str, Any] = {
+        "algo": algo.__name__ if built_in else plain("algo", algo).get(USE, names.full_name(algo))
+    }
     for name, declared in config.declared_settings().items():
         if declared.section != "self_play" or config.use_league:  # The section's presence turns the league on.
-            value = _plain(f"{declared.section}.{name}", config[name])
+            value = plain(f"{declared.section}.{name}", config[name])
             document.setdefault(declared.section, {})[name] = _absolute(value) if name in _PATHS else value
     modules = {name.partition(":")[0].partition(".")[0] for _, name in _NAMED.values()} - {"rl"}
     if folders := [f for f in imports.folders if any(PathFinder.find_spec(top, [f]) for top in modules)]:
@@ -76,16 +99,28 @@ def to_document(config: AlgorithmConfig) -> dict[str, Any]:
 
 def checked_checkpoints(values: Any) -> dict[str, Any]:
     """The settings that a file's `checkpoints` section gives."""
-    declared = settings_of(Checkpoints)
-    if not isinstance(values, dict | None):
-        raise ValueError(f"checkpoints is {values!r:.80}, but must hold settings by name: {', '.join(declared)}.")
+    return checked_section("checkpoints", Checkpoints, values)
+
+
+def checked_section(section: str, kind: type, values: Any) -> dict[str, Any]:
+    """The settings that a file gives in a section that is the run's, and no config's."""
+    declared = settings_of(kind)
+    if not isinstance(values, Mapping | None):
+        raise ValueError(f"{section} is {values!r:.80}, but must hold settings by name: {', '.join(declared)}.")
     given = {name: other_reading(value) for name, value in (values or {}).items()}
     for name, value in given.items():
         if name not in declared:
-            raise ValueError(f"checkpoints has no setting {name!r}.{suggest(name, declared, 'Settings')}")
+            raise ValueError(f"{section} has no setting {name!r}.{suggest(name, declared, 'Settings')}")
         if not declared[name].accepts(value):
-            raise ValueError(f"checkpoints.{name} is {value!r:.80}, but {declared[name].requirement(value)}")
-    return given
+            raise ValueError(f"{section}.{name} is {value!r:.80}, but {declared[name].requirement(value)}")
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
+
+
+def setting_value(config: AlgorithmConfig, name: str, written: Any) -> Any:
+    """What a file or `--set` means by this value for that setting, checked."""
+    declared = config.declared_settings()
+    declared[name].check(name, value := _value(name, written, declared))
+    return value
 
 
 def _absolute(paths: Any) -> Any:
@@ -123,6 +158,8 @@ def _value(name: Any, value: Any, declared: Mapping[str, Setting], levels: int =
     """What the setting takes: the value as written, or else as a whole number, as None, or as the code it names."""
     if levels and isinstance(value, dict):
         return {key: _value(key, item, declared, levels - 1) for key, item in value.items()}
+    if is_space(value) and name in declared and not declared[name].accepts(value):
+        raise ValueError("it is a search space. Run the file with `rl tune`, or give one value.")
     value = _code(value, by_text=name in _CODE_KEYS, schedulers=name == "lr_schedulers")
     if name == "env" and isinstance(value, str) and names.NAME.fullmatch(value):
         try:  # Gymnasium's `module:Id` and `open_spiel:GAME` look the same, and stay text.
@@ -131,6 +168,11 @@ def _value(name: Any, value: Any, declared: Mapping[str, Setting], levels: int =
             return value
     if name not in declared or declared[name].accepts(value):
         return value
+    if value is None and declared[name].default == {}:  # A key with nothing under it.
+        return {}
+    for word in ("on", "yes") if value is True else ("off", "no") if value is False else ():
+        if word in choices_of(declared[name].annotation):  # Without quotes, YAML reads these as flags.
+            return word
     return _code(other_reading(value), by_text=True, schedulers=name == "lr_schedulers")
 
 
@@ -149,6 +191,10 @@ def _code(value: Any, by_text: bool, schedulers: bool = False) -> Any:
         return _find(value)
     if not isinstance(value, dict):
         return value
+    if UNNAMED in value:
+        raise ValueError(
+            f"a script gave this run {value[UNNAMED]}, which a file cannot name. To go on, run that script again"
+        )
     if USE not in value:
         return {key: _code(item, by_text or key in _CODE_KEYS, schedulers) for key, item in value.items()}
     found, arguments = _find(value[USE]), {key: _code(item, False) for key, item in value.items() if key != USE}
@@ -180,7 +226,7 @@ def _find(name: Any) -> Any:
 def _plain(setting: str, value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    if isinstance(value, str | int | float | None):
+    if type(value) in (str, int, float, bool, type(None)):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -189,9 +235,11 @@ def _plain(setting: str, value: Any) -> Any:
     if id(value) in _NAMED and not isinstance(value, Mapping | list | tuple):
         return {USE: _NAMED[id(value)][1]}
     if isinstance(value, Mapping):
+        if not all(type(key) in (str, int, float) for key in value):
+            raise ValueError(f"{setting} has keys that a file cannot hold. Use text or numbers.")
         return {key: _plain(setting, item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(setting, item) for item in (value if isinstance(value, list | tuple) else sorted(value))]
+        return [_plain(setting, item) for item in (value if isinstance(value, list | tuple) else _sorted(value))]
     if isinstance(value, functools.partial) and not value.args:
         return {USE: _name_of(setting, value.func), **_plain(setting, value.keywords)}
     if isinstance(value, Connector) and (arguments := names.constructor_arguments(value)) is not None:
@@ -199,6 +247,10 @@ def _plain(setting: str, value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not callable(value):  # A module's spec, which the config takes as a dict.
         return _plain(setting, vars(value))
     return {USE: _name_of(setting, value)}
+
+
+def _sorted(items: Any) -> list[Any]:
+    return sorted(items, key=lambda item: (type(item).__name__, str(item)))
 
 
 def _name_of(setting: str, value: Any) -> str:

@@ -1,6 +1,7 @@
 """The command line: its arguments, and users' mistakes as one line each. It starts without importing torch."""
 
 import argparse
+import errno
 import gc
 import math
 import os
@@ -14,7 +15,7 @@ from rl.cli.llm import arguments as llm
 from rl.compat.migrate import arguments as compat
 from rl.extras import MissingExtra, require_extra
 
-USAGE_ERROR, INTERRUPTED = 2, 130
+USAGE_ERROR, HUNG_UP, INTERRUPTED = 2, 129, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,6 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python's last flush fails too.
         return 1
     except (ValueError, TypeError, OSError, MissingExtra) as error:
+        if getattr(error, "errno", None) == errno.EIO and _has_lost_its_terminal():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return HUNG_UP
         if args.traceback:
             raise
         print(f"rl {args.command}: error: {getattr(error, 'cause', error)}", file=sys.stderr)
@@ -58,15 +62,18 @@ def make_parser() -> argparse.ArgumentParser:
         add("--module", dest="module_id", metavar="ID", help="default: the one that was trained")
         add("--trust", action="store_true", help="load the classes and functions in it, which runs their code")
 
+    def changes_settings(add: Callable[..., object], example: str) -> None:
+        add("--set", action="extend", nargs="+", default=[], metavar="SECTION.NAME=VALUE", help=example)
+
     add = command("train", "train", "Train from an env or a config file, until a limit is reached or Ctrl-C.")
     add(
         "env",
         nargs="?",
         metavar="ENV|FILE",
-        help="a Gymnasium id, MODULE:ID, open_spiel:GAME for self-play, or a .yaml, .toml or .json file",
+        help="a Gymnasium id, MODULE:CLASS, MODULE:ID, open_spiel:GAME for self-play, or a .yaml, .toml or .json file",
     )
     add("--resume", metavar="DIR", help="go on with this run; it trusts the run's code")
-    add("--algo", help="PPO (the default), IMPALA, APPO, DQN, SAC, BC or MARWIL")
+    add("--algo", help="PPO (the default), AlphaZero, IMPALA, APPO, DQN, SAC, TD3, BC, MARWIL, IQL, CQL or TD3BC")
     add("--preset", metavar="NAME", help="tuned settings and their step limit; `rl presets` lists them")
     add(
         "--stop-return",
@@ -78,30 +85,39 @@ def make_parser() -> argparse.ArgumentParser:
     add("--stop-seconds", type=_at_least(0, whole=False), metavar="T", help="stop after this much training")
     add("--stop-iterations", type=_at_least(1), metavar="N", help="stop after this many iterations")
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
+    add("--seeds", type=_at_least(1), metavar="N", help="train N seeds from --seed on, each in DIR/seed_S")
+    add("--parallel", type=_at_least(1), metavar="P", help="seeds at a time (default: as many as the cores allow)")
     add("--checkpoint-every", type=_at_least(1), metavar="ITERATIONS", help="default: every 10 minutes")
     add("--keep", type=_at_least(1), metavar="K", help="keep only the last K checkpoints and the best")
     add("--best-by", metavar="KEY", help="the result key that ranks checkpoints; min:KEY if lower is better")
-    add(
-        "--set",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="SECTION.NAME=VALUE",
-        help="as in training.lr=1e-3",
-    )
+    changes_settings(add, "as in training.lr=1e-3")
+
+    add = command("tune", "tune", "Search a config file's spaces on Ray Tune, and write the best trial's config.")
+    add("file", nargs="?", metavar="FILE", help="a config file with search spaces")
+    add("--out", metavar="DIR", help="the sweep's folder (default: a new one under runs/)")
+    add("--resume", metavar="DIR", help="go on with this sweep; it trusts the sweep's code")
+    changes_settings(add, "as in tune.num_samples=20")
 
     add = command("eval", "evaluate", "Measure a checkpoint's greedy return, or its score in a game.")
     reads_a_checkpoint(add)
     add("--against", metavar="OPPONENT", help="random (the default), mcts:SIMULATIONS or another checkpoint")
+    add("--simulations", type=_at_least(1), metavar="N", help="search before each move of a board game")
+    add("--response-steps", type=_at_least(1), metavar="N", help="train a best response in a card game for N steps")
     add("--episodes", type=_at_least(1), metavar="N", help="default: 100")
+    add("--explore", action="store_true", help="sample the actions, as in training")
+    changes_settings(add, "as in env_config.g=5.0; with a file of LLM tasks, any setting")
     add("--record", metavar="DIR", help="also write the episodes, for offline training")
+    add("--data", metavar="PATH", help="play nothing, and estimate the discounted return from these episodes")
+    add("--gamma", type=float, metavar="G", help="the discount of that estimate (default: the run's)")
     add("--json", action="store_true", help="print one JSON object")
 
-    add = command("play", "play", "Play a game against a checkpoint, or watch it in a Gymnasium env.")
+    add = command("play", "play", "Play a game against a checkpoint, or watch it in an env that draws itself.")
     reads_a_checkpoint(add)
     add("--seat", type=_at_least(0), metavar="PLAYER", help="your player number (default: 0)")
+    add("--simulations", type=_at_least(1), metavar="N", help="let it search before each move of a board game")
     add("--episodes", type=_at_least(1), default=1, metavar="N", help="default: 1")
     add("--video", metavar="FILE", help="write an .mp4 or .gif; the default without a screen")
+    changes_settings(add, "as in env_config.g=5.0")
 
     add = command("plot", "plot", "Draw learning curves, and a league's ratings and win matrix.", seed=False)
     add("folders", nargs="+", metavar="DIR", help="a run, or a folder of runs")
@@ -109,9 +125,22 @@ def make_parser() -> argparse.ArgumentParser:
     add("--metric", action="append", default=[], metavar="KEY", help="a result key; repeat it for more panels")
     add("--x", choices=("steps", "seconds", "iterations"), help="default: steps")
 
+    add = command("compare", "compare", "Tabulate runs' scores over their seeds, with intervals.", seed=False)
+    add("folders", nargs="+", metavar="DIR", help="a run, or a folder of runs")
+    add("--metric", metavar="KEY", help="a result key; min:KEY if lower is better")
+    add("--x", choices=("steps", "seconds", "iterations"), help="what --at counts (default: steps)")
+    add("--at", type=_point, metavar="N|end", help="where to read each run (default: as far as all got)")
+    add("--json", action="store_true", help="print one JSON object")
+
     add = command("export", "export", "Write a policy, with its connectors and state, as ONNX.", seed=False)
     reads_a_checkpoint(add)
     add("file", metavar="FILE.onnx", help="the file to write")
+
+    add = command("check", "check", "Run an env at random, and say what it is taken to be and what is wrong with it.")
+    add("env", metavar="ENV|FILE", help="as for `rl train`")
+    add("--episodes", type=_at_least(1), default=5, metavar="N", help="default: 5")
+    add("--preset", metavar="NAME", help="check it with this preset's preprocessing and model")
+    add("--set", action="extend", nargs="+", default=[], metavar="SECTION.NAME=VALUE", help="as for `rl train`")
 
     add = command("presets", "presets", "List the tuned settings, or print one as a config file.", seed=False)
     add("name", nargs="?", metavar="NAME", help="the preset to print")
@@ -122,6 +151,14 @@ def make_parser() -> argparse.ArgumentParser:
     llm.add_commands(command)
     compat.add_commands(command)
     return parser
+
+
+def _has_lost_its_terminal() -> bool:
+    try:
+        os.write(1, b"")
+    except OSError:
+        return True
+    return False
 
 
 def _import_for_good(name: str) -> ModuleType:
@@ -141,6 +178,10 @@ def _number(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _point(text: str) -> float | str:
+    return text if text == "end" else _at_least(0, whole=False)(text)
 
 
 def _at_least(low: int, whole: bool = True) -> Callable[[str], float]:

@@ -2,10 +2,18 @@
 
 import inspect
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from typing import Any
 
+from rl import foreign_names
 from rl.errors import suggest
+
+
+def foreign_hint(name: str, declared: Mapping[str, Any]) -> str:
+    """What to write in place of another library's setting. A language model's settings are like none of those."""
+    sections = {key: setting.section for key, setting in declared.items()}
+    return foreign_names.hint_for(name, sections) if "env_config" in declared else ""
 
 
 def may_add(config: object, name: str, settings: Collection[str]) -> bool:

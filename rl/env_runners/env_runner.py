@@ -13,17 +13,22 @@ from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.data.recorder import Recorder
 from rl.data.samples import Samples
+from rl.env.changes import Changes
 from rl.env.classic_control import ClassicControl
 from rl.env.episode import EpisodeSummary, MappingFn
+from rl.env.external import ExternalEnv
 from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.turns import takes_turns
 from rl.env.vector import EnvList, GymVector
-from rl.env_runners import resuming
+from rl.env_runners import evaluation, resuming
 from rl.env_runners.collector import Collector
 from rl.env_runners.config import EnvRunnerConfig
-from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, make_envs
-from rl.env_runners.module_sampler import ModuleSampler, require_finite
+from rl.env_runners.envs import EnvDescription, MultiAgentEnvs, call_each, how_it_is_stepped, make_envs
+from rl.env_runners.external import ExternalCollector
+from rl.env_runners.grouped import GroupCollector
+from rl.env_runners.lives import LivesCollector
+from rl.env_runners.module_sampler import ModuleSampler, clip_rewards, require_finite
 from rl.env_runners.multi_agent import MultiAgentCollector
 from rl.env_runners.single_agent import SingleAgentCollector
 from rl.env_runners.turn_based import TurnCollector
@@ -33,8 +38,6 @@ from rl.runtime import LocalRuntime, Ref
 from rl.runtime.devices import device_for
 from rl.runtime.threads import threads_for
 from rl.weights import WeightsHandle
-
-EVALUATION_CUT_STEPS = 2048  # Evaluation records only to check the data, and lets it go this often.
 
 
 @dataclass
@@ -64,14 +67,9 @@ class EnvRunner:
         self.device = device_for("num_gpus_per_env_runner", config.num_gpus_per_env_runner)
         self._hooks = Hooks(config.callbacks, config.callback_functions)
         hook = self._fire if self._hooks.watch_episodes() else None
-        self._envs = envs = make_envs(
-            config.env,
-            config.env_config,
-            config.num_envs_per_env_runner,
-            config.gym_env_vectorize_mode,
-            worker_index,
-            want_single_envs=bool(hook) or config.in_evaluation or config.batch_mode == "complete_episodes",
-        )
+        want_single_envs = bool(hook) or config.in_evaluation or config.batch_mode == "complete_episodes"
+        envs, self._warnings = make_envs(config, worker_index, derive_seed(self._seed, "env", 0), want_single_envs)
+        self._envs = envs
         self.env: Any = envs.env if isinstance(envs, GymVector) else envs
         self.num_envs = envs.num_envs
         self._surplus = 0
@@ -79,16 +77,26 @@ class EnvRunner:
             config.env,
             config.env_config,
             self.num_envs,
-            next(kind for kind in (EnvList, GymVector, MultiAgentEnvs) if isinstance(envs, kind)),
+            next(kind for kind in (EnvList, GymVector, MultiAgentEnvs, ExternalEnv) if isinstance(envs, kind)),
             config.batch_mode,
             config.record_infos,
             bool(hook),
             config.seed,
+            *Changes.of(config).given().items(),
+            *["terminal_on_life_loss"] * config.terminal_on_life_loss,
         )
         rest = self._env_seeds(), np.random.default_rng(derive_seed(self._seed, "episodes")), hook, config.record_infos
         try:
             self._collector: Collector
-            if isinstance(envs, MultiAgentEnvs):
+            if config.terminal_on_life_loss:
+                if isinstance(envs, MultiAgentEnvs | ExternalEnv):
+                    raise ValueError("terminal_on_life_loss is for single-agent envs that we step. Drop it.")
+                self._collector = LivesCollector(envs, *rest)
+            elif isinstance(envs, ExternalEnv):
+                self._collector = ExternalCollector(envs, *rest)
+            elif isinstance(envs, MultiAgentEnvs) and envs.group:
+                self._collector = GroupCollector(envs.group, *rest, worker_index)
+            elif isinstance(envs, MultiAgentEnvs):
                 kind = TurnCollector if all(map(takes_turns, envs.envs)) else MultiAgentCollector
                 self._collector = kind(envs.envs, *rest, worker_index)
             else:
@@ -117,16 +125,17 @@ class EnvRunner:
         return self._run(self._sample, num_timesteps, training=True)
 
     def evaluate(self, num_episodes: int) -> Fragment:
-        """Play exactly `num_episodes` new episodes. Each env has its share, so short ones are not favoured."""
+        """Play exactly `num_episodes` new episodes, or that many steps if `evaluation_duration_unit` says so."""
         return self._run(self._evaluate, num_episodes, training=False)
 
     def describe(self, with_state: bool = False) -> EnvDescription:
         """The env's spaces and, `with_state`, that of a centralised critic's input."""
         envs, collector = self._envs, self._collector
+        notes = self._warnings, how_it_is_stepped(envs)
         masked = any(isinstance(info, dict) and Columns.ACTION_MASK in info for info in collector.first_infos)
         if not isinstance(envs, MultiAgentEnvs):
             return EnvDescription(
-                {None: envs.observation_space}, {None: envs.action_space}, masked, None, self.num_envs
+                {None: envs.observation_space}, {None: envs.action_space}, masked, None, self.num_envs, *notes
             )
         assert isinstance(collector, MultiAgentCollector)
         env = envs.envs[0]
@@ -137,7 +146,12 @@ class EnvRunner:
             masked,
             JointState(env).space if with_state else None,
             self.num_envs,
+            *notes,
         )
+
+    def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of each copy of the env, under any wrappers, and return the results."""
+        return call_each(self._envs, method, args, kwargs)
 
     def set_modules(
         self,
@@ -213,25 +227,16 @@ class EnvRunner:
         samples = Samples(env_steps=steps - self._surplus)
         for sampler, batch in self._cut(samples.env_steps).items():
             if collector.samplers.get(sampler.module_id) is sampler:  # A removed module only finishes its episodes.
+                if self.config.clip_rewards:
+                    clip_rewards(batch, self.config.clip_rewards)
                 sampler.deliver(batch, samples, self._share)
         return samples
 
-    def _evaluate(self, num_episodes: int) -> Samples:
-        collector, steps, cut_at = self._collector, 0, 0
-        left = [len(range(index, num_episodes, self.num_envs)) for index in range(self.num_envs)]
-
-        def may_start(index: int) -> bool:
-            left[index] -= 1
-            return left[index] >= 0
-
-        collector.may_start = may_start
+    def _evaluate(self, duration: int) -> Samples:
         self._abandon()
-        collector.start()
-        while collector.playing:
-            steps += collector.step()
-            if steps - cut_at >= EVALUATION_CUT_STEPS or not collector.playing:
-                cut_at = steps
-                self._cut(None)
+        steps, cut = evaluation.play(self._collector, self.config, self.num_envs, duration, lambda: self._cut(None))
+        self._abandon()
+        self.metrics.log_value("num_episodes_cut", cut, reduce="sum")
         return Samples(env_steps=steps)
 
     def _cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from rl.core.rl_module.rl_module import Columnar
 from rl.data import tree
 from rl.data.batch import Batch
 from rl.data.columns import Columns
-from rl.env.episode import EpisodeSummary, MappingFn, MultiAgentEpisode
+from rl.env.episode import EpisodeSummary, MappingFn, MultiAgentEpisode, reported_in
 from rl.env.joint_state import JointState
 from rl.env.multi_agent_env import MultiAgentEnv, PerAgent
 from rl.env.spaces import stacker
@@ -116,6 +117,24 @@ class MultiAgentCollector(Collector):
         self._observe_due()
         return steps
 
+    def truncate(self, length: float) -> None:
+        if not (over := [sub_env for sub_env in self._playing if sub_env.episode.env_t >= length]):
+            return
+        for sampler, (agents, streams, inputs, memory) in list(self._ready.items()):
+            ends = np.array([agent.sub_env in over for agent in agents])
+            if ends.any():
+                sampler.recorder.add_finals(np.array(streams)[ends], tree.take(inputs, ends))
+            agents = [agent for agent in agents if agent.sub_env not in over]
+            self._ready[sampler] = agents, [agent.stream for agent in agents], *tree.take((inputs, memory), ~ends)
+        self._ready = {sampler: ready for sampler, ready in self._ready.items() if ready[0]}
+        for sub_env in over:
+            for agent in sub_env.agents.values():
+                agent.sampler.recorder.close(agent.stream, False)
+            sub_env.episode.is_truncated = True
+            self._end(sub_env)
+            self._playing.remove(sub_env)
+        self.playing = len(self._playing)
+
     def cut(self, limit: int | None) -> dict[ModuleSampler, Batch]:
         for sampler, paid in self._paid.items():
             sampler.recorder.add_rewards(np.array(paid[::2]), np.array(paid[1::2], np.float64))
@@ -126,6 +145,10 @@ class MultiAgentCollector(Collector):
         }
         self._used = {agent.sampler: None for sub_env in self._playing for agent in sub_env.agents.values()}
         return {sampler: batch for sampler, batch in batches.items() if batch}
+
+    def deciding_envs(self, sampler: ModuleSampler) -> list[MultiAgentEnv]:
+        """The env of each row that `sampler` acts on next."""
+        return [agent.sub_env.env for agent in self._ready[sampler][0]]
 
     def samplers_in_play(self) -> list[ModuleSampler]:
         return [sampler for sub_env in self._playing for sampler in sub_env.samplers_in_play()] if self.playing else []
@@ -230,13 +253,15 @@ class MultiAgentCollector(Collector):
                 bool(over and not all_terminated),
             )
             self._hook("on_episode_step", episode, sub_env.index)
-        return self._end(sub_env) if over else True
+        return self._end(sub_env, infos) if over else True
 
-    def _end(self, sub_env: SubEnv) -> bool:
+    def _end(self, sub_env: SubEnv, infos: PerAgent = NO_INFO) -> bool:
         episode = sub_env.episode
         returns = dict.fromkeys(episode.modules, 0.0) | episode.returns
         modules = {agent_id: episode.module_for(agent_id) for agent_id in returns}
-        self.finished.append(EpisodeSummary(episode.get_return(), len(episode), returns, modules))
+        each = [reported_in(info) for info in infos.values() if isinstance(info, dict)]
+        reported = {key: fmean(own[key] for own in each if key in own) for key in {key for own in each for key in own}}
+        self.finished.append(EpisodeSummary(episode.get_return(), len(episode), returns, modules, reported))
         if self._hook:
             self._hook("on_episode_end", episode, sub_env.index)
         if again := self.may_start(sub_env.index):
@@ -257,9 +282,13 @@ class MultiAgentCollector(Collector):
         sampler = agent.sampler
         if terminated or obs is not None:
             self._paid[sampler] += agent.stream, agent.reward
-        if obs is not None and (not terminated or sampler.actor.connectors):
+        if obs is not None:
             agent.obs, agent.info = obs, info  # At once: the env may write its next reset into the same array.
-            sampler.recorder.add_finals([agent.stream], self._observe(sampler, [agent])[0])
+            try:
+                sampler.recorder.add_finals([agent.stream], self._observe(sampler, [agent])[0])
+            except (BadEnvData, TypeError, LookupError):
+                if not terminated:  # What an env shows as it terminates need not be an observation.
+                    raise
         sampler.recorder.close(agent.stream, terminated)
 
     def _observe_due(self) -> None:

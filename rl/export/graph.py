@@ -1,6 +1,5 @@
 """One greedy step of a `Policy`, as a function from tensors to tensors."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from rl.data import tree
 from rl.data.columns import Columns
 from rl.data.tensors import to_torch
 from rl.data.tree import Tree
-from rl.env.spaces import without_mask
+from rl.env.spaces import bounded, without_mask
 from rl.export import connectors
 
 REWARD, STATE, NEXT_STATE = "reward", "state", "next_state"
@@ -35,10 +34,7 @@ class PolicyGraph(nn.Module):
         self.state_size = 1 + sum(leaf.numel() for _, leaf in tree.leaves(self._start)) if remembers else 0
         self._layout: Tree = None
         self.output_names: list[str] = []
-        space = self._blueprint.observation_space
-        self._seen = [without_mask(space) if actor.mask_in_obs else space]
-        for connector in copy.deepcopy(list(self._blueprint.connectors)):
-            self._seen.append(connector.setup(self._seen[-1], self._blueprint.action_space))
+        _, self._seen = self._blueprint.connect()
 
     def bind(self, inputs: Mapping[str, Tree]) -> dict[str, np.ndarray]:
         """The leaves of `inputs` by name. `forward` takes tensors like these, in this order."""
@@ -114,8 +110,7 @@ class PolicyGraph(nn.Module):
             actions = actions + torch.tensor(np.asarray(start, np.int64))
         else:
             if self._blueprint.normalize_actions:
-                bounded = space.bounded_below & space.bounded_above
-                low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
+                low, high = np.where(bounded(space), space.low, -1), np.where(bounded(space), space.high, 1)
                 actions = torch.tensor(high / 2 + low / 2) + torch.tensor(high / 2 - low / 2) * actions
             if self._blueprint.normalize_actions or self._blueprint.clip_actions:
                 actions = actions.maximum(torch.tensor(space.low)).minimum(torch.tensor(space.high))

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from pathlib import Path
@@ -12,6 +13,7 @@ from rl.errors import suggest
 RESULTS = "result.jsonl"
 RETURN, ELO = "env_runners/episode_return_mean", "league/elo/main"
 LOG_PROB = "evaluation/env_runners/action_logp_mean"  # How an offline run without an env is measured.
+EXPLOITABILITY = "exploitability"
 # Short names for the usual result keys.
 LIMITS = {
     "return": RETURN,
@@ -25,7 +27,7 @@ PARTS = ("env_runners/", "learners/", "evaluation/", "league/")
 def result_key(setting: str, name: Any) -> str:
     """The key that a short name stands for, or `name` itself if it can be one."""
     key = LIMITS.get(name, name) if isinstance(name, str) else ""
-    if key not in LIMITS.values() and not key.startswith(PARTS):
+    if key not in (*LIMITS.values(), EXPLOITABILITY) and not key.startswith(PARTS):
         raise ValueError(
             f"{setting} is unknown.{suggest(name, [*LIMITS, *LIMITS.values()])} Give one of {', '.join(LIMITS)}, "
             f"or a result key such as {RETURN}."
@@ -33,14 +35,14 @@ def result_key(setting: str, name: Any) -> str:
     return key
 
 
-def figure(result: Mapping[str, Any], key: str) -> float:
+def figure(result: Mapping[str, Any], key: str, suggests: bool = True) -> float:
     """The number under a key such as `learners/main/entropy`, or NaN while its part of the result is missing."""
     *parents, name = key.split("/")
     level: Any = result
     for parent in parents:
         level = level.get(parent) if isinstance(level, Mapping) else None
     if level and not (isinstance(level, Mapping) and isinstance(level.get(name, ""), Real | None)):
-        known = level if isinstance(level, Mapping) else ()
+        known = level if suggests and isinstance(level, Mapping) else ()
         raise ValueError(f"The result has no number under {key}.{suggest(name, known)}")
     return float("nan") if not level or level[name] is None else float(level[name])
 
@@ -62,6 +64,11 @@ def read_results(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                 return
             if result is not None and line.endswith(b"\n"):
                 yield result, file.tell()
+
+
+def last_result(path: Path) -> dict[str, Any]:
+    """Empty if there is none."""
+    return next((result for result, _ in deque(read_results(path), maxlen=1)), {})
 
 
 def _with_nan(part: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from rl.data.columns import DEFAULT_MODULE_ID
 from rl.llm.remote.generator import ServerGenerator
 from rl.llm.remote.shared_folder import POLL_S, SharedFolder, StepBatch, wait_until
 from rl.llm.rollout.runner import ConversationRunner, Validation
+from rl.llm.tasks import main_thread
 from rl.run.llm_run import LLMRun
 from rl.run.step_folders import STATE, StepFolders
 from rl.runtime import runtime_for
@@ -36,6 +37,8 @@ def orchestrate(job: Job) -> int:
         exits.callback(runtime.close)
         runner = make_runner(config, runtime, **gate)
         exits.callback(runner.stop)
+        if runner.league:
+            raise ValueError("A game needs the league, which lives beside the learners. Use `rl train --embedded`.")
         if state:
             runner.set_state(state)
         follower = exits.enter_context(closing(_Follower(config, runner, folder, run)))
@@ -51,7 +54,7 @@ def orchestrate(job: Job) -> int:
                 "Start `rl learn` with this save_path, or set orchestrator.wait_for_trainer=false to run without one.",
             )
             while follower.version() < version:  # The generators are loading it, within their own deadlines.
-                time.sleep(POLL_S)
+                main_thread.serve(POLL_S)
 
         while config.max_steps is None or runner.num_batches < config.max_steps:
             started = time.perf_counter()
@@ -61,7 +64,7 @@ def orchestrate(job: Job) -> int:
             result = {"training_iteration": runner.num_batches, "time_this_iter_s": time.perf_counter() - started}
             with follower.reporting:
                 run.step({**result, "env_runners": metrics})
-                run.samples(f"step {runner.num_batches}", runner.last_rollouts)
+                run.episodes(runner.num_batches, runner.last_rollouts)
             folder.write_batch(runner.num_batches, StepBatch(batch, metrics, runner.get_state(), config.temperature))
         wait_for(config.max_steps, "the last")
         follower.finish()
@@ -76,7 +79,7 @@ def checked_config(job: Job) -> GRPOConfig:
     if not (settings.wait_for_trainer or config.max_steps):
         raise ValueError("With orchestrator.wait_for_trainer=false, it would fill the disk. Set training.max_steps.")
     for hook in config.hooks_in_use():
-        if hook.startswith("on_evaluate"):
+        if hook.startswith(("on_evaluate", "on_episode")):
             raise ValueError(f"{hook} is not called when the orchestrator validates. Drop it, or use --embedded.")
     if not (settings.servers or settings.stale_servers):
         return config
@@ -138,7 +141,8 @@ class _Follower:
     def finish(self) -> None:
         """Wait for the last validation."""
         self._stopping.set()
-        self._thread.join()  # Each of its waits has a deadline.
+        while self._thread.is_alive():  # Each of its waits has a deadline.
+            main_thread.serve(POLL_S)
         self.raise_error()
         self._validator.finish()
 

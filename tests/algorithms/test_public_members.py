@@ -26,6 +26,7 @@ CALLS = {
     "remove_module": lambda algo, folder: algo.remove_module(MODULE),
     "evaluate": lambda algo, folder: isinstance(algo.evaluate(), dict),
     "training_step": lambda algo, folder: algo.training_step() is None,
+    "fit": lambda algo, folder: len(algo.fit({"iterations": 2}, folder.parent / "run", progress=False)) == 1,
     "stop": lambda algo, folder: algo.stop() is None,
 }
 READ = {"config_class", "env_runner", "eval_env_runner_group"}
@@ -41,7 +42,7 @@ def test_none_is_left_out():
     assert {name for name in dir(rl.Algorithm) if name[0] != "_"} == {*CALLS, *READ, *HOOKS}
 
 
-@pytest.mark.parametrize("name", [*EVERY, "GRPO", "SFT"])
+@pytest.mark.parametrize("name", [*EVERY, "GRPO", "SFT", "DPO"])
 def test_each_works_or_refuses_with_a_reason(build, tmp_path, name):
     config = small(algo=name, evaluation_duration=2) if name in EVERY else fixture_config(name)
     if name in OFFLINE:
@@ -50,7 +51,7 @@ def test_each_works_or_refuses_with_a_reason(build, tmp_path, name):
     assert [member for member in (*ATTRIBUTES, *READ) if not hasattr(algo, member)] == []
     assert (algo.env_runner is None) == (name not in EVERY)
     refusals = {"add_module": "needs a multi-agent env", "remove_module": "the only module"}
-    refusals |= {"evaluate": "no rewards"} if name == "SFT" else {}
+    refusals |= {"evaluate": "no rewards"} if name in ("SFT", "DPO") else {}
     for member, call in CALLS.items():
         if member in refusals:
             with pytest.raises(ValueError, match=refusals[member]):

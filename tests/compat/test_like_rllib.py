@@ -16,6 +16,8 @@ pytestmark = pytest.mark.xdist_group("rllib")  # Importing it once is slow enoug
 # Values that are objects of RLlib's own, and the GPU that only its old IMPALA asks for.
 NOT_COMPARABLE = {"algo_class", "callbacks_class", "learner_class", "policies", "policy_mapping_fn", "rl_module_spec"}
 NOT_COMPARABLE |= {"model", "num_gpus", "model_config", "input_"}
+# The old stack's dicts, which are empty here until a script fills them.
+NOT_COMPARABLE |= {"exploration_config", "optimization_config", "policy_model_config", "q_model_config"}
 
 
 def theirs(algo):
@@ -28,6 +30,8 @@ def test_the_defaults_are_rllibs(algo):
     known = {*vars(other), "train_batch_size_per_learner", "total_train_batch_size"} - NOT_COMPARABLE
     deprecated = {name for name, value in vars(other).items() if value == -1}
     shared = [name for name in known - deprecated - {*spellings.RENAMED} if name[0] != "_" and hasattr(ours, name)]
+    if algo == "CQL":  # RLlib's has a buffer that it never uses.
+        shared.remove("replay_buffer_config")
     assert len(shared) > 50
     assert {name: getattr(ours, name) for name in shared} == {name: getattr(other, name) for name in shared}
     assert ours.model_config.get("vf_share_layers") == other.model_config.get("vf_share_layers")

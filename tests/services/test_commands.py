@@ -172,7 +172,7 @@ def test_eval_through_a_url_plays_tools_until_the_servers_context_is_full(capsys
         (["orchestrate", str(DEBUG / "learn.toml")], "Set checkpointing.save_path"),
         (["learn", str(DEBUG / "serve.toml")], "trainer.generated_batches=true"),
         (["learn", TRAIN, "--set", "batch_timeout_s=0.01"], "trainer.batch_timeout_s=0.01"),
-        (["train", TRAIN, "--stop-seconds", "3"], "--stop-seconds does not apply"),
+        (["train", TRAIN, "--stop-seconds", "3"], "--stop-seconds needs one process"),
         (["train", TRAIN, "--set", "stop.steps=3"], "Use training.max_steps"),
         (["train", "CartPole-v1", "--embedded"], "--embedded needs"),
         (["eval", TRAIN, "--episodes", "3"], "--episodes is for checkpoints"),
@@ -182,6 +182,15 @@ def test_eval_through_a_url_plays_tools_until_the_servers_context_is_full(capsys
 )
 def test_a_mistake_gets_its_cure(arguments, says, capsys):
     assert main(arguments) == 2 and says in capsys.readouterr().err
+
+
+def test_the_trainer_shares_the_one_gpu_with_a_server_if_it_fits(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    half = "num_env_runners=1", "num_gpus_per_env_runner=0.5"
+    services = services_for(job_of("train", *half, "num_gpus_per_learner=0.5"), TRAIN, [])
+    assert [service.environment["CUDA_VISIBLE_DEVICES"] for service in services] == ["3", "", "3"]
+    with pytest.raises(ValueError, match="too few GPUs for the trainer"):
+        services_for(job_of("train", *half, "num_gpus_per_learner=1"), TRAIN, [])
 
 
 def test_gpus_are_split_between_servers_and_ranks(monkeypatch):

@@ -3,13 +3,12 @@
 # Its setters take other keywords than those that they replace.
 # mypy: disable-error-code="assignment"
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from annotated_types import Ge, Predicate
 
-from rl.algorithms.common.llm.config import LanguageModel, LLMConfig, LLMEnvironment, LLMReporting, LLMTraining
+from rl.algorithms.common.llm.config import LanguageModel, LLMConfig, LLMEnvironment, LLMReporting, LLMTraining, Place
 from rl.algorithms.grpo.learner import GRPOLearner
 from rl.algorithms.grpo.placement import generator_resources, split_gpus
 from rl.checkpoint.names import NAME
@@ -25,6 +24,7 @@ from rl.config.types import (
     ZeroToOne,
 )
 from rl.llm.chat.template import Chat
+from rl.llm.model.pretrained import ModelSource
 from rl.runtime import Resources
 
 
@@ -39,6 +39,7 @@ def _is_resolved(value: Any) -> bool:
 
 ROWS = ("data", "validation")
 Tasks = Annotated[Any, Predicate(_is_resolved), "an rl.llm.Task or a dict like one, or a list of them"]
+StopStrings = Annotated[Sequence[str], Predicate(all), "a list of strings that are not empty"]
 Filters = Annotated[Options, Predicate(_is_resolved), "a dict by name"]
 
 
@@ -54,7 +55,7 @@ class GRPOEnvironment(LLMEnvironment):
     incomplete_punishment: Setting[Annotated[float, Ge(-1e9)] | None] = Setting(None,
         "Replaces the reward of an episode that met a limit before its env ended it.")
     env_timeout_s: Setting[PositiveFloat] = Setting(60.0,
-        "How long one `reset` or `step` may take, with its tools and reward functions.")
+        "How long one `reset` or `step` may take, with its tools, or one call of a reward function.")
 
 
 @section("rl_module")
@@ -62,7 +63,7 @@ class GRPOModel(LanguageModel):
     """The model, which of its weights are trained, and how its tool calls are read."""
 
     tool_parser: Setting[Function | None] = Setting(None,
-        "From a reply's text to `(content, [(name, arguments), ...])`. The default reads Qwen's and Llama 3's JSON.")
+        "From a reply's text to `(content, [(name, arguments), ...])`. The default reads the model's own format.")
 
 
 @section("env_runners")
@@ -75,6 +76,8 @@ class Rollouts(Section):
         "The most conversations at once.")
     max_new_tokens: Setting[PositiveInt] = Setting(256,
         "The most tokens in a reply.")
+    stop_strings: Setting[StopStrings] = Setting([],
+        "Strings that end a reply, and stay in it.")
     temperature: Setting[PositiveFloat] = Setting(1.0,
         "Divides the logits, in the generators and in the loss.")
     top_p: Setting[ZeroToOne] = Setting(1.0,
@@ -109,6 +112,22 @@ class Rollouts(Section):
         "Give up when no turn has ended for this long.")
 
 
+@section("self_play")
+class TextSelfPlay(Section):
+    """Whom the model meets in tasks that have a game."""
+
+    snapshot_win_rate: Setting[ZeroToOne | None] = Setting(0.8,
+        "Freeze a version when the model scores this much against the league, a draw being half.")
+    snapshot_interval: Setting[PositiveInt | None] = Setting(None,
+        "Freeze a version this many steps after the last one, at the latest.")
+    opponent_sampling: Setting[Literal["pfsp", "uniform", "latest"]] = Setting("pfsp",
+        "Which opponents are met. `pfsp` weights each by the square of the score that the model drops against it.")
+    self_play_ratio: Setting[ZeroToOne] = Setting(0.5,
+        "The share of groups in which the model takes every seat.")
+    max_league_size: Setting[PositiveInt] = Setting(8,
+        "Beyond this many opponents, the oldest retires. Each frozen one is a copy of the trained weights.")
+
+
 @section("resources")
 class GPUSplit(Section):
     """Split a number of GPUs between generators and learners."""
@@ -123,8 +142,8 @@ class GPUSplit(Section):
 class GRPOTraining(LLMTraining):
     """GRPO's hyper-parameters."""
 
-    adv_estimator: Setting[Literal["grpo", "rloo"]] = Setting("grpo",
-        "The baseline: the group's mean, or the mean of its other episodes.")
+    adv_estimator: Setting[Literal["grpo", "rloo"] | Function] = Setting("grpo",
+        "The baseline: the group's mean, or that of its other episodes. Or a function from its rewards to advantages.")
     adv_divide_by_std: Setting[bool] = Setting(True,
         "Divide `grpo` advantages by the group's standard deviation.")
     task_adv_norm: Setting[bool] = Setting(False,
@@ -147,6 +166,12 @@ class GRPOTraining(LLMTraining):
         "The weight of the KL divergence from the model as loaded. At 0 there is no reference model.")
     entropy_coeff: Setting[NonNegativeFloat] = Setting(0.0,
         "The weight of the entropy bonus.")
+    teacher: Setting[Place | None] = Setting(None,
+        "A model to distil from, on the sampled replies: its hub name or its folder. Tasks then need no reward.")
+    distill_coeff: Setting[PositiveFloat] = Setting(1.0,
+        "The weight of the divergence from the teacher.")
+    distill_beta: Setting[ZeroToOne] = Setting(1.0,
+        "That divergence: at 1 KL(student ‖ teacher), at 0 the reverse, and between them the generalised JSD.")
 
 
 @section("evaluation")
@@ -175,18 +200,24 @@ class GRPOReporting(LLMReporting):
 
     num_samples_logged: Setting[NonNegativeInt] = Setting(2,
         "Conversations per task, step and validation that go into `samples.txt`.")
+    record_interval: Setting[PositiveInt | None] = Setting(1,
+        "Write all episodes of every this-many-th step, and of each validation, into `rollouts/`. None writes none.")
 # fmt: on
 
 
-class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPOTraining, Validation, GRPOReporting):
+class GRPOConfig(
+    LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, TextSelfPlay, GPUSplit, GRPOTraining, Validation, GRPOReporting
+):
     """GRPO's settings."""
 
     default_algo = "GRPO"
     default_learner_class = GRPOLearner
-    driver_only = ("tasks", "filters", "tool_parser", "generators", "stale_generators")
+    episode_hooks = ("on_episode_end",)
+    driver_only = ("tasks", "filters", "tool_parser", "generators", "stale_generators", "adv_estimator")
     environment = setter(GRPOEnvironment)
     rl_module = setter(GRPOModel)
     env_runners = setter(Rollouts)
+    self_play = setter(TextSelfPlay)
     resources = setter(GPUSplit)
     training = setter(GRPOTraining)
     evaluation = setter(Validation)
@@ -200,7 +231,8 @@ class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPO
     stale_generators: Any
 
     def make_chat(self) -> Chat:
-        return Chat(os.fspath(self.model), self.chat_template, self.tool_parser)
+        source = ModelSource.of(self.module_options())
+        return Chat(source, self.chat_template, self.tool_parser, self.chat_template_kwargs, self.stop_strings)
 
     def planned(self) -> Self:
         self.validate()
@@ -224,7 +256,8 @@ class GRPOConfig(LLMConfig, GRPOEnvironment, GRPOModel, Rollouts, GPUSplit, GRPO
         idle(not (self.rollout_stale_ratio and on_ray), "there is a stale pool on Ray", "num_stale_env_runners")
         idle(self.num_gpus < 2 or bool(self.generators), "num_gpus is split with embedded generators", "rollout_ratio")
         idle(bool(self.generators), "the generators are embedded", "num_env_runners", "kv_cache_tokens")
-        idle(not self.save_path, "save_path is set", "num_samples_logged")
+        idle(not self.teacher, "teacher is set", "distill_coeff", "distill_beta")
+        idle(not self.save_path, "save_path is set", "num_samples_logged", "record_interval")
         if self.rollout_stale_ratio and bool(self.generators) != bool(self.stale_generators):
             raise ValueError("With rollout_stale_ratio, give both generators and stale_generators, or neither.")
         for prefix, concurrency in (("", self.concurrency), ("evaluation_", self.evaluation_concurrency)):

@@ -20,7 +20,7 @@ from rl.compat.env.envs import MultiAgentEnv
 from rl.compat.env.episodes import with_rllib_episode
 from rl.compat.migrate import rllib_weights
 from rl.compat.migrate.rllib_checkpoint import MODULES, RLlibCheckpoint
-from rl.compat.spellings import NO_EFFECT
+from rl.compat.spellings import FOLDED, NO_EFFECT
 from rl.connectors import Connector
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.env import registry
@@ -41,7 +41,7 @@ _NOT_COPIED = [
     "_prior_exploration_config",
 ]
 # Without these, the policy would act differently.
-_ESSENTIAL = ("num_atoms", "_module_to_env_connector", "add_default_connectors_to_module_to_env_pipeline")
+_ESSENTIAL = ("_module_to_env_connector", "add_default_connectors_to_module_to_env_pipeline")
 _MODEL_OPTIONS = (*vars(DefaultModelConfig()), "dueling", "twin_q")
 _IN_THIS_PROCESS: dict[str, Any] = {
     **dict.fromkeys(["num_env_runners", "num_learners", "evaluation_num_env_runners", "num_gpus_per_learner"], 0),
@@ -87,6 +87,8 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
             if name in _ESSENTIAL:
                 raise
             say(f"Left out {name.lstrip('_')}: {error}")
+    if family == "DQN" and (config.num_atoms > 1 or config.noisy):
+        raise ValueError(f"{saved.folder} has num_atoms or noisy, whose networks cannot be converted. Train it anew.")
     specs: dict[str, Any] = {module_id: _spec(saved, module_id) for module_id in saved.module_ids}
     config.update_from_dict({"policies": list(specs), "rl_module_spec": MultiRLModuleSpec(specs)})
     _, _, arguments = saved.constructor(saved.pipeline_folder())
@@ -100,7 +102,7 @@ def _config(saved: RLlibCheckpoint, say: Say) -> Any:
 
 def _worth_keeping(settings: dict[str, Any], config: Any) -> dict[str, Any]:
     """Without those that would warn at every load, though the user may never have written them."""
-    idle = {*_NOT_COPIED, *NO_EFFECT} - config.declared_settings().keys() | {"policies"}
+    idle = {*_NOT_COPIED, *NO_EFFECT, *FOLDED} - config.declared_settings().keys() | {"policies"}
     kept = {name: value for name, value in settings.items() if name not in idle}
     if total := kept.pop("train_batch_size", None):
         kept.setdefault("_train_batch_size_per_learner", total // max(1, kept.get("num_learners", 1)))

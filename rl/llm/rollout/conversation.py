@@ -3,20 +3,24 @@
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from rl.llm.chat.template import Chat
 from rl.llm.generation.generator import GenerationFailed
 from rl.llm.generation.sampling import Completion
 from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.env import Message, finite
+from rl.llm.tasks.rewards import reward_columns
 from rl.llm.tasks.session import Session
 from rl.llm.tasks.task import LoadedTask
 
-# From a prompt and the most tokens to add: the reply, and whether the stale pool gave it.
-Sampler = Callable[[list[int], int], Awaitable[tuple[Completion, bool]]]
 # Adds a turn to the rollout, given the tools: the next message and its ids, or None if there is no room for one.
 Speaker = Callable[[Rollout, Sequence[Any]], Awaitable[tuple[Message, Sequence[int] | None] | None]]
+
+
+class Sampler(Protocol):
+    async def __call__(self, prompt: list[int], max_tokens: int, /, **options: Any) -> tuple[Completion, bool]:
+        """The reply, and whether the stale pool gave it. `options` are fields of the `Request`, or a `generator`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +42,9 @@ class Transcript:
         self.text, self._ids = "", list[int]()
 
     def prompt(self, messages: Sequence[Message]) -> list[int]:
-        text = self._chat.render(messages, self._tools)
+        return self.go_on_to(self._chat.render(messages, self._tools))
+
+    def go_on_to(self, text: str) -> list[int]:
         if not text.startswith(self.text):  # The template has rewritten an earlier turn.
             self.text, self._ids = "", []
         self.text, self._ids = text, self._ids + self._chat.encode(text[len(self.text) :])
@@ -55,9 +61,12 @@ class SpeakerBroke(Exception):
     """Carries an error of the generator past the handler for the env's errors."""
 
 
-async def play(task: LoadedTask, row: Any, chat: Chat, sample: Sampler, limits: Limits, seed: int) -> Rollout:
-    """An episode whose replies are sampled as ids, to be trained on."""
+async def play(
+    task: LoadedTask, row: Any, chat: Chat, sample: Sampler, limits: Limits, seed: int, in_group: bool = False
+) -> Rollout:
+    """An episode whose replies are sampled as ids, to be trained on. One `in_group` is left for `score_group`."""
     transcript: Transcript | None = None
+    last_reply = list[int]()
 
     async def speak(rollout: Rollout, tools: Sequence[Any]) -> tuple[Message, list[int]] | None:
         nonlocal transcript
@@ -74,11 +83,17 @@ async def play(task: LoadedTask, row: Any, chat: Chat, sample: Sampler, limits: 
             raise
         except Exception as error:
             raise SpeakerBroke(error) from None
-        _record(rollout, prompt, reply, is_stale)
+        record_turn(rollout, prompt, reply, is_stale)
         transcript.add_reply(reply.tokens)
-        return chat.reply(reply.tokens, bool(tools), f"call_{rollout.turns}"), reply.tokens
+        last_reply[:] = reply.tokens
+        return chat.reply(reply.tokens, tools, f"call_{rollout.turns}", prompt), reply.tokens
 
-    return await converse(task, row, speak, limits, seed)
+    rollout = await converse(task, row, speak, limits, seed)
+    if rollout.unscored and isinstance(row["prompt"], str) and "reasoning_content" in rollout.messages[-1]:
+        rollout.unscored["completions"] = chat.text(last_reply)  # As text, a completion is all that was said.
+    if not in_group:
+        await score_group(task, [rollout], limits)
+    return rollout
 
 
 async def converse(task: LoadedTask, row: Any, speak: Speaker, limits: Limits, seed: int) -> Rollout:
@@ -86,24 +101,27 @@ async def converse(task: LoadedTask, row: Any, speak: Speaker, limits: Limits, s
     rollout, session = Rollout(task.name, row), Session(task, limits.env_timeout_s)
     try:
         rollout.messages, tools = await session.start(row, seed)
+        first, ids = len(rollout.messages), list[int]()
         while rollout.turns < limits.max_turns:
             if not (said := await speak(rollout, tools)):
                 rollout.truncated = True
                 break
             rollout.messages.append(said[0])
+            ids += said[1] or ()
             step = await session.step(*said)
             rollout.messages += step.messages
             rollout.reward = finite(rollout.reward + step.reward, "The episode's reward")
             rollout.metrics |= step.metrics or {}
             if step.done:
                 rollout.status = "completed" if step.completed else "incomplete"
+                if task.rewards:
+                    completion = said[0]["content"] if isinstance(row["prompt"], str) else rollout.messages[first:]
+                    rollout.unscored = reward_columns(row, row["prompt"], completion, None if said[1] is None else ids)
                 break
     except SpeakerBroke as error:
         raise error.args[0] from None
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        rollout.status = "failed"
-        rollout.error = f"{type(error).__name__}: {error} ({frame.filename}:{frame.lineno})"
+        fail(rollout, error)
     finally:
         await session.close()
     if rollout.status == "incomplete" and limits.incomplete_punishment is not None:
@@ -111,7 +129,30 @@ async def converse(task: LoadedTask, row: Any, speak: Speaker, limits: Limits, s
     return rollout
 
 
-def _record(rollout: Rollout, prompt: list[int], reply: Completion, is_stale: bool) -> None:
+async def score_group(task: LoadedTask, group: Sequence[Rollout], limits: Limits) -> None:
+    """Add the reward functions' scores to the episodes that wait for them."""
+    waiting = [rollout for rollout in group if rollout.unscored is not None and not rollout.failed]
+    if not (waiting and task.rewards):
+        return
+    scores = await task.rewards.score([rollout.unscored or {} for rollout in waiting], limits.env_timeout_s)
+    for rollout, score in zip(waiting, scores):
+        rollout.unscored = None
+        try:
+            if isinstance(score, Exception):
+                fail(rollout, score)
+            else:
+                rollout.reward = finite(rollout.reward + score.reward, "The episode's reward")
+                rollout.metrics |= score.parts
+        except ValueError as error:
+            fail(rollout, error)
+
+
+def fail(rollout: Rollout, error: Exception) -> None:
+    places = [f" ({frame.filename}:{frame.lineno})" for frame in traceback.extract_tb(error.__traceback__)[-1:]]
+    rollout.status, rollout.error = "failed", f"{type(error).__name__}: {error}{''.join(places)}"
+
+
+def record_turn(rollout: Rollout, prompt: list[int], reply: Completion, is_stale: bool) -> None:
     if not reply.tokens:
         raise GenerationFailed("The generator's reply has no tokens.")
     rollout.add_turn(prompt, reply.tokens, reply.logprobs, reply.versions)

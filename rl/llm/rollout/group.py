@@ -1,8 +1,9 @@
 """The episodes of one prompt, from their rewards to what is trained on."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from rl.llm.rollout.rollout import Rollout
 from rl.llm.tasks.task import PromptId
 from rl.ops.groups import group_advantages, leave_one_out_advantages, whiten
 
-FAILED, TOO_OLD = "failed", "too_old"
+FAILED, TOO_OLD, NO_TURN = "failed", "too_old", "no_turn"
+Estimator = str | Callable[[np.ndarray], Any]
 
 
 @dataclass(eq=False)
 class Group:
     prompt_id: PromptId
     rollouts: list[Rollout]
-    # Why each rollout that will not be trained on was dropped: FAILED, TOO_OLD or a filter's name.
+    # Why each rollout that will not be trained on was dropped: FAILED, TOO_OLD, NO_TURN or a filter's name.
     dropped: dict[Rollout, str] = field(default_factory=dict)
 
     @property
@@ -30,13 +32,16 @@ class Group:
         """The places that it fills in a batch. A few failures are not worth waiting for another group."""
         return len(self.kept) + Counter(self.dropped.values())[FAILED] if self.kept else 0
 
-    def score(self, estimator: str, divide_by_std: bool, filters: Mapping[str, Filter]) -> None:
+    def score(self, estimator: Estimator, divide_by_std: bool, filters: Mapping[str, Filter]) -> None:
         """Failed episodes are left out of the baseline. Filtered ones count in it, and every filter sees each."""
         self.dropped |= {rollout: FAILED for rollout in self.rollouts if rollout.failed}
-        rewards = np.array([rollout.reward for rollout in self.kept])
-        values = leave_one_out_advantages(rewards) if estimator == "rloo" else group_advantages(rewards, divide_by_std)
-        for rollout, advantage in zip(self.kept, values.tolist()):
-            rollout.advantage = advantage
+        self.dropped |= {rollout: NO_TURN for rollout in self.kept if rollout.seat is not None and not rollout.turns}
+        for seat in dict.fromkeys(rollout.seat for rollout in self.kept):
+            rivals = [rollout for rollout in self.kept if rollout.seat == seat]
+            rewards = np.array([rollout.reward for rollout in rivals])
+            for rollout, advantage in zip(rivals, advantages(rewards, estimator, divide_by_std).tolist()):
+                rollout.advantage = advantage
+        for rollout in self.kept:
             rollout.flags = [name for name, each in filters.items() if each.check(rollout)]
         self.enforce(filters, "before")
 
@@ -50,6 +55,18 @@ class Group:
         for rollout in self.kept:
             if rollout.oldest_version is not None and rollout.oldest_version < version:
                 self.dropped[rollout] = TOO_OLD
+
+
+def advantages(rewards: np.ndarray, estimator: Estimator, divide_by_std: bool) -> np.ndarray:
+    if not (callable(estimator) and len(rewards)):
+        return leave_one_out_advantages(rewards) if estimator == "rloo" else group_advantages(rewards, divide_by_std)
+    values = np.asarray(given := estimator(rewards))
+    if values.shape != rewards.shape or values.dtype.kind not in "fiu" or not np.isfinite(values).all():
+        raise ValueError(
+            f"adv_estimator returned {given!r:.80} for the rewards {rewards.tolist()!r:.80}. "
+            "Return a finite number for each."
+        )
+    return values.astype(np.float64)
 
 
 def whiten_per_task(rollouts: Sequence[Rollout]) -> None:
@@ -70,6 +87,8 @@ def why_nothing_is_left(groups: Sequence[Group]) -> str:
         cure = f"Mend the task. Its last failure: {next(r.error for r in reversed(rollouts) if r.failed)}"
     elif commonest == TOO_OLD:
         cure = "Raise max_off_policy_steps, or lower max_lag."
+    elif commonest == NO_TURN:
+        cure = "Games end before each player has moved. If the model forfeits at once, warm it up with SFT."
     elif commonest == "zero_advantage":
         mean = np.mean([rollout.reward for rollout in rollouts if not rollout.failed])
         cure = (
