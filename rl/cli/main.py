@@ -140,7 +140,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("env", metavar="ENV|FILE", help="as for `rl train`")
     add("--episodes", type=_at_least(1), default=5, metavar="N", help="default: 5")
     add("--preset", metavar="NAME", help="check it with this preset's preprocessing and model")
-    add("--set", action="extend", nargs="+", default=[], metavar="SECTION.NAME=VALUE", help="as for `rl train`")
+    changes_settings(add, "as for `rl train`")
 
     add = command("presets", "presets", "List the tuned settings, or print one as a config file.", seed=False)
     add("name", nargs="?", metavar="NAME", help="the preset to print")
