@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 from statistics import median
 
@@ -24,15 +25,20 @@ from rl.run.checkpoint_series import CheckpointSeries
 GAME, WINDOWS, GAMES, LOOKS = "connect_four", 6, 400, 6
 
 
-def megabytes(processes: list[psutil.Process]) -> float:
+def is_runner(process: psutil.Process) -> bool:
+    return "".join(process.cmdline()).startswith("ray::_Host")
+
+
+def megabytes(children: list[psutil.Process]) -> Counter[str]:
     """Each process's own memory, and Ray's object store once. Libraries are shared with other programs."""
-    own, shared = 0, [0]
-    for process in processes:
-        with contextlib.suppress(OSError):
+    parts: Counter[str] = Counter()
+    for process in [me := psutil.Process(), *children]:
+        with contextlib.suppress(OSError, psutil.Error):
             sizes = dict(re.findall(r"Rss(Anon|Shmem):\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()))
-            own += int(sizes.get("Anon", 0))
-            shared.append(int(sizes.get("Shmem", 0)))
-    return (own + max(shared)) / 1024
+            part = "learner" if process == me else "runners" if is_runner(process) else "Ray"
+            parts[part] += int(sizes.get("Anon", 0)) / 1024
+            parts["object store"] = max(parts["object store"], int(sizes.get("Shmem", 0)) / 1024)
+    return parts
 
 
 class Killer(threading.Thread):
@@ -41,25 +47,25 @@ class Killer(threading.Thread):
     def __init__(self, interval: float) -> None:
         super().__init__(daemon=True)
         self.interval, self.done = interval, threading.Event()
-        self.peaks: list[float] = []
+        self.peaks: list[Counter[str]] = []
         self.seen: set[psutil.Process] = set()
         self.kills = 0
 
     def run(self) -> None:
-        started, peak = time.monotonic(), 0.0
+        started, peak = time.monotonic(), Counter()
         for count in itertools.count(1):
             if self.done.wait(started + count * self.interval / LOOKS - time.monotonic()):
                 return
             children, runners = psutil.Process().children(recursive=True), []
             self.seen |= set(children)
-            peak = max(peak, megabytes([psutil.Process(), *children]))
+            peak = max(peak, megabytes(children), key=Counter.total)
             if count % LOOKS:
                 continue
             self.peaks.append(peak)
-            peak = 0.0
+            peak = Counter()
             for child in children:
                 with contextlib.suppress(psutil.Error):
-                    runners += [child] * "".join(child.cmdline()).startswith("ray::_Host")
+                    runners += [child] * is_runner(child)
             if runners:
                 min(runners, key=psutil.Process.create_time).kill()
                 self.kills += 1
@@ -82,7 +88,8 @@ def main(minutes: float, interval: float, folder: Path) -> bool:
             print(
                 f"{(time.monotonic() - started) / 60:4.1f} min: {result['num_env_steps_sampled_lifetime']:,} steps, "
                 f"Elo {result['league']['elo']['main']:.0f}, league {result['league']['size']}, {killer.kills} kills, "
-                f"{runners['num_env_runner_restarts']} restarts, fragments {runners['num_fragments']}",
+                f"{runners['num_env_runner_restarts']} restarts, fragments {runners['num_fragments']}, MB: "
+                + ", ".join(f"{part} {size:.0f}" for peak in killer.peaks[-1:] for part, size in peak.items()),
                 flush=True,
             )
         killer.done.set()
@@ -91,10 +98,10 @@ def main(minutes: float, interval: float, folder: Path) -> bool:
     _, alive = psutil.wait_procs(list(started_here), timeout=10)
     left = [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
-    count = len(killer.peaks)
-    medians = [median(killer.peaks[count * i // WINDOWS : count * (i + 1) // WINDOWS]) for i in range(1, WINDOWS)]
+    peaks, count = [peak.total() for peak in killer.peaks], len(killer.peaks)
+    medians = [median(peaks[count * i // WINDOWS : count * (i + 1) // WINDOWS]) for i in range(1, WINDOWS)]
     spread = max(medians) / min(medians) - 1
-    print("Peak megabytes between kills:", *(f"{size:.0f}" for size in killer.peaks))
+    print("Peak megabytes between kills:", *(f"{size:.0f}" for size in peaks))
     print(f"Their medians after the warm-up: {', '.join(f'{size:.0f}' for size in medians)}; spread {spread:.1%}")
     scores, env = [], rl.OpenSpielEnv(GAME, egocentric=True)
     for earlier in (1, WINDOWS // 2):

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -55,13 +57,19 @@ def test_a_killed_sweep_goes_on_from_its_checkpoint_and_ranks_by_a_nested_key(tm
 
     def is_ready():
         """The trial waits in its fifth iteration, and Tune has written down its fourth in the background."""
-        with contextlib.suppress(FileNotFoundError):
-            states = "".join(path.read_text() for path in tmp_path.glob("sweep/experiment_state-*.json"))
-            return "5" in log.read_text() and re.search(r'training_iteration\\*": 4', states)
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            (state,) = (path.read_text() for path in tmp_path.glob("sweep/experiment_state-*.json"))
+            return json.loads(state) and "5" in log.read_text() and re.search(r'training_iteration\\*": 4', state)
 
     with subprocess.Popen([sys.executable, "-c", SWEEP, tmp_path]) as first:
         try:
-            while not is_ready():
+            # Tune rewrites its state in place, and starts anew from a torn one. So it is held still for each look.
+            while True:
+                first.send_signal(signal.SIGSTOP)
+                os.waitid(os.P_PID, first.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+                if is_ready():
+                    break
+                first.send_signal(signal.SIGCONT)
                 assert first.poll() is None and time.monotonic() < deadline, "The sweep never reached iteration 5."
                 time.sleep(0.2)
         finally:

@@ -45,18 +45,24 @@ def run(args: argparse.Namespace) -> int:
         (folder / f"{SEED_PREFIX}{seed}").mkdir(parents=True, exist_ok=True)
         durable.replace_file(folder / f"{SEED_PREFIX}{seed}" / RESOLVED, to_yaml(plan.document()).encode())
 
-    runs, cores = seed_folders(folder), available_cores()
     needs = max(1.0, sum(worker.cpus for worker in plan.config.remote_workers()))
     uses_gpu = plan.config.num_gpus_per_learner or plan.config.num_gpus_per_env_runner
-    at_once = min(len(runs), args.parallel or (1 if uses_gpu else max(1, int(cores / needs))))
+    at_once = args.parallel or (1 if uses_gpu else max(1, int(available_cores() / needs)))
+    runs = {seed: [f"--resume={own}", *options] for seed, own in seed_folders(folder).items()}
+    return train_each(runs, folder, at_once, again=f"rl train --resume {shlex.quote(str(folder))}")
+
+
+def train_each(runs: dict[int, list[str]], folder: Path, at_once: int, again: str) -> int:
+    """Run `rl train` with each seed's arguments, and return the exit status. `again` is how to go on after a stop."""
+    at_once = min(len(runs), at_once)
     print(f"Training {len(runs)} seeds in {folder}, {at_once} at a time. Ctrl-C saves and stops.", flush=True)
-    statuses, was_stopped = _train(runs, options, at_once, threads=max(1, cores // at_once))
+    statuses, was_stopped = _train(runs, at_once, threads=max(1, available_cores() // at_once))
 
     if failed := [str(seed) for seed, status in statuses.items() if status]:
         print(f"These seeds failed or missed their target, as they say above: {', '.join(failed)}.", file=sys.stderr)
-    hints = {"table": "rl compare", "curves": "rl plot"}
-    hints |= {"go on": "rl train --resume"} if was_stopped or failed else {}
-    print_pointers({label: f"{command} {shlex.quote(str(folder))}" for label, command in hints.items()})
+    quoted = shlex.quote(str(folder))
+    pointers = {"table": f"rl compare {quoted}", "curves": f"rl plot {quoted}"}
+    print_pointers(pointers | ({"go on": again} if was_stopped or failed else {}))
     return max((status if status >= 0 else 1 for status in statuses.values()), default=0)
 
 
@@ -84,7 +90,7 @@ def _resumed(args: argparse.Namespace) -> tuple[Path, Plan, list[str]]:
     return folder, plan, [*options, *(f"--set={text}" for text in args.set), *["--traceback"] * args.traceback]
 
 
-def _train(runs: dict[int, Path], options: list[str], at_once: int, threads: int) -> tuple[dict[int, int], bool]:
+def _train(runs: dict[int, list[str]], at_once: int, threads: int) -> tuple[dict[int, int], bool]:
     """The exit status of each seed that was started, and whether a signal came."""
     waiting, statuses, signals = deque(runs), dict[int, int](), list[int]()
     running: dict[int, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
@@ -100,7 +106,7 @@ def _train(runs: dict[int, Path], options: list[str], at_once: int, threads: int
             if waiting and not signals and len(running) < at_once:
                 seed = waiting.popleft()
                 process = subprocess.Popen(
-                    [sys.executable, "-m", "rl", "train", f"--resume={runs[seed]}", *options],
+                    [sys.executable, "-m", "rl", "train", *runs[seed]],
                     env=environment,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,

@@ -12,12 +12,15 @@ from rl.checkpoint import names
 from rl.config.documents import read_document, with_overrides
 from rl.config.search import KINDS, Space, Sweep, find_spaces, with_values
 from rl.config.setters import settings_of
+from rl.data.columns import DEFAULT_MODULE_ID
+from rl.extras import require_extra
+from rl.metrics import flatten
 from rl.run.checkpoint_series import LOWEST
-from rl.run.fitting import EVALUATION, default_best_by, require_meaningful
+from rl.run.fitting import EVALUATION, default_best_by, require_meaningful, subject_of
 from rl.run.folder import SWEEP
 from rl.run.limits import checked_limits
-from rl.run.results import LIMITS, result_key
-from rl.services.loading import is_for_llm
+from rl.run.results import LIMITS, RETURN, result_key
+from rl.services.loading import SERVICES, is_for_llm
 
 DEFAULT_SAMPLES, GRACE_SHARE = 10, 0.2
 
@@ -35,6 +38,14 @@ class SweepPlan:
     key: str = ""
     sign: int = 1
 
+    @property
+    def is_llm(self) -> bool:
+        return is_for_llm(self.document)
+
+    def subject(self, config: AlgorithmConfig) -> str:
+        """What the trials train on, or the language model that they train."""
+        return str(config["model"]) if self.is_llm else subject_of(config)
+
     def filled(self, values: dict[str, Any]) -> dict[str, Any]:
         """One trial's config file."""
         return {name: part for name, part in with_values(self.document, self.spaces, values).items() if name != "tune"}
@@ -43,6 +54,8 @@ class SweepPlan:
         sections = {name: part for name, part in self.filled(values).items() if name != "checkpoints"}
         if isinstance(folders := sections["import_from"], list):
             names.import_from(folders)
+        if self.is_llm:  # It would print each of its steps.
+            return from_document({"algo": "GRPO", **sections})[0].update_from_dict({"console": False})
         return from_document(sections)[0]
 
     def extremes(self) -> list[dict[str, Any]]:
@@ -68,13 +81,11 @@ def make_plan(args: argparse.Namespace) -> SweepPlan:
 
 
 def _plan(document: dict[str, Any], home: Path) -> SweepPlan:
-    if is_for_llm(document):
-        raise ValueError("rl tune is not for language models. Start each run with `rl train FILE --set ... --out DIR`.")
     if not (spaces := find_spaces(document)):
         raise ValueError(
             f"there is no search space. Write one like lr: {{loguniform: [1e-5, 1e-2]}}, with {', '.join(KINDS)}."
         )
-    limits = checked_limits(document.get("stop"))
+    limits = checked_limits(_steps_of_llm(document) if is_for_llm(document) else document.get("stop"))
     if not (clocks := [LIMITS[name] for name in ("steps", "iterations", "seconds") if LIMITS[name] in limits]):
         raise ValueError("its trials might never end. Give stop a limit of steps, iterations or seconds.")
     if isinstance(folders := document.get("import_from", []), list):  # Trials and best.yaml are elsewhere.
@@ -87,7 +98,7 @@ def _plan(document: dict[str, Any], home: Path) -> SweepPlan:
     configs = [plan.config(values) for values in plan.extremes()]
     configs[0].validate()
     require_meaningful(configs[0], limits)
-    metric = options["metric"] or plan.saving.get("best_by") or default_best_by(configs[0])
+    metric = options["metric"] or plan.saving.get("best_by") or _main_figure(configs[0], plan.is_llm)
     plan.key = result_key(f"tune.metric={metric!r}", metric.removeprefix(LOWEST))
     plan.sign = -1 if metric.startswith(LOWEST) else 1
     if plan.key.startswith(EVALUATION) and not configs[0].evaluation_interval:
@@ -100,6 +111,26 @@ def _plan(document: dict[str, Any], home: Path) -> SweepPlan:
     if options["scheduler"] == "pbt" and (fixed := [space for space in spaces if not _may_change(space)]):
         raise ValueError(f"pbt moves weights between trials, so it cannot vary {fixed[0].name}. Vary training's only.")
     return plan
+
+
+def _steps_of_llm(document: dict[str, Any]) -> dict[str, Any]:
+    """A language model's limit. Its trials each run in one process, and Tune keeps their checkpoints."""
+    require_extra("llm", "Tuning a language model")
+    given = {".".join(map(str, path)): value for path, value in flatten(document)}
+    for name in (*SERVICES, "stop", "checkpoints", "checkpointing"):
+        if name in document:
+            raise ValueError(f"a sweep of a language model has no {name}. Leave it out; it ends at training.max_steps.")
+    if not isinstance(steps := given.get("training.max_steps"), int):
+        raise ValueError("its trials might never end. Give training.max_steps, the same whole number for all of them.")
+    return {"iterations": steps}
+
+
+def _main_figure(config: AlgorithmConfig, is_llm: bool) -> str:
+    if not is_llm:
+        return default_best_by(config)
+    if config.default_algo != "GRPO":
+        return f"{LOWEST}learners/{DEFAULT_MODULE_ID}/total_loss"
+    return EVALUATION * bool(config.evaluation_interval) + RETURN
 
 
 def _may_change(space: Space) -> bool:

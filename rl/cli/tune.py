@@ -21,7 +21,6 @@ from rl.config.documents import to_yaml
 from rl.config.search import LISTS, Space
 from rl.metrics import flatten
 from rl.run.console import print_pointers
-from rl.run.fitting import subject_of
 from rl.run.folder import SWEEP, choose_folder
 from rl.run.limits import reached
 from rl.run.results import LIMITS, figure
@@ -39,7 +38,7 @@ _TUNES_SETTINGS = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_WARN_EXCESSIVE_EXPERIMEN
 def run(args: argparse.Namespace) -> int:
     plan = make_plan(args)
     configs = [plan.config(values) for values in plan.extremes()]
-    name, subject = configs[0]["algo_class"].__name__, subject_of(configs[0])
+    name, subject = configs[0]["algo_class"].__name__, plan.subject(configs[0])
     folder = Path(args.resume).expanduser() if args.resume else choose_folder(args.out, subject, f"{name}_sweep")
     with environment(_TUNES_SETTINGS), ExitStack() as exits:
         ray_session.connect(max(map(cpus_per_trial, configs)))
@@ -67,6 +66,10 @@ def _tuner(plan: SweepPlan, folder: Path, first: AlgorithmConfig) -> tune.Tuner:
         def configured(cls, parameters: dict[str, Any]) -> AlgorithmConfig:
             return plan.config(parameters)
 
+        def setup(self, config: dict[str, Any]) -> None:
+            logging.getLogger("ray.train").setLevel(logging.WARNING)  # It announces every checkpoint.
+            super().setup(config)
+
         def step(self) -> dict[str, Any]:
             result = super().step()
             own = {LIMITS["iterations"]: self.algorithm.iteration, LIMITS["seconds"]: self.algorithm.time_total_s}
@@ -76,7 +79,7 @@ def _tuner(plan: SweepPlan, folder: Path, first: AlgorithmConfig) -> tune.Tuner:
             return result | {SCORE: self._score, PROGRESS: (result | own)[plan.clock], "done": is_over}
 
     # The constants are for `rl plot` and `rl compare`, which label a trial by its parameters.
-    space = {"algo": first["algo_class"].__name__, "environment.env": subject_of(first)}
+    space = {"algo": first["algo_class"].__name__, "environment.env": plan.subject(first)}
     space |= {own.name: _domain(own) for own in plan.spaces}
     if tune.Tuner.can_restore(str(folder)):
         return tune.Tuner.restore(str(folder), Trial, param_space=space, resume_errored=True)

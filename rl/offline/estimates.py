@@ -173,7 +173,8 @@ def _fitted(
         choices = np.arange(logits.shape[1]) == _actions(actor, logits, None)[:, None]
     columns = choices.astype("f4"), actions, batch[Columns.REWARDS], discounts, next_points, batch.offsets
     values = fitted_values(Transitions(np.concatenate(features, 1, dtype="f4"), *columns), gamma, horizon, counts, rng)
-    mean, margin = float(values.mean()), STUDENTS_T * float(values.std(ddof=1))
+    # The critics' spread is that of one estimate, and their mean adds an error of its own, since they are few.
+    mean, margin = float(values.mean()), STUDENTS_T * float(values.std(ddof=1)) * (1 + 1 / len(values)) ** 0.5
     if not np.isfinite(margin):
         return {"reason": "its critics diverged, as they may where the policy's actions are far from the data's"}
     return {"value": mean, "confidence_interval": [mean - margin, mean + margin]}

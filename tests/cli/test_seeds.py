@@ -1,7 +1,10 @@
 """`rl train --seeds`."""
 
+import json
 import os
 import signal
+
+import pytest
 
 from tests.cli.test_commands import QUICK, results, run
 
@@ -33,3 +36,21 @@ def test_a_mistake_is_one_line_and_leaves_no_folder(tmp_path, capsys):
     ]:
         assert run("train", *arguments) == 2 and words in (error := capsys.readouterr().err) and error.count("\n") == 1
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.large
+def test_a_language_models_seeds_equal_single_runs_and_can_be_compared(tmp_path, capsys):
+    from tests.services.helpers import DEBUG, SMALL
+
+    quick = [*SMALL, "max_steps=1", "max_lag=0", "evaluation_interval=null", "evaluation_before_training=false"]
+    common, out = [DEBUG / "train.toml", "--embedded", "--set", *quick], tmp_path / "seeds"
+    assert run("train", *common, "--seeds", 2, "--parallel", 2, "--seed", 3, "--out", out) == 0
+    assert run("train", *common, "--seed", 4, "--out", tmp_path / "alone") == 0
+    folders = out / "seed_3", out / "seed_4", tmp_path / "alone"
+    first, second, alone = (results(folder)[0]["learners"]["default_policy"]["entropy"] for folder in folders)
+    assert first != second == pytest.approx(alone, abs=1e-6)
+    capsys.readouterr()
+    assert run("compare", out, "--json") == 0
+    assert [group["runs"] for group in json.loads(capsys.readouterr().out)["comparisons"][0]["groups"]] == [2]
+    assert run("train", *common, "--seeds", 2, "--out", tmp_path / "alone") == 2
+    assert "already holds a single run" in capsys.readouterr().err

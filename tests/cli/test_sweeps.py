@@ -109,3 +109,37 @@ def test_the_other_schedulers_run_and_stay_within_the_ranges(tmp_path, capsys, s
     (tmp_path / "a.yaml").write_text(to_yaml(document))
     assert run("tune", tmp_path / "a.yaml", "--out", tmp_path / "out", "--seed", 0) == 0
     assert "The best of 2" in capsys.readouterr().out and 0.99 <= rl.load_config(tmp_path / "out/best.yaml").gamma <= 1
+
+
+LLM_SWEEP = {
+    "rl_module": {"model": "tiny"},
+    "environment": {"tasks": [{"name": "t", "data": ["Go on."], "reward_funcs": "rl.llm.toy_rewards:letters"}]},
+    "env_runners": {"group_size": 4, "max_new_tokens": 4, "filters": {"zero_advantage": "monitor"}},
+    "training": {"max_steps": 2, "prompts_per_batch": 1, "lr": {"grid_search": [1e-4, 1e-2]}},
+    "tune": {"max_concurrent_trials": 1, "scheduler": "none"},
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("training.max_steps=null", "might never end"),
+        ("training.max_steps={choice: [1, 2]}", "the same whole number"),
+        ("checkpointing.save_path=shared", "has no checkpointing"),
+        ("server.port=0", "has no server"),
+    ],
+)
+def test_a_language_models_trials_need_an_end_and_share_nothing(tmp_path, capsys, change, words):
+    (tmp_path / "a.yaml").write_text(to_yaml(LLM_SWEEP))
+    assert run("tune", tmp_path / "a.yaml", "--set", change) == 2 and words in capsys.readouterr().err
+
+
+@pytest.mark.large
+@pytest.mark.ray
+def test_a_language_model_is_tuned_and_its_best_config_trains(tmp_path, capfd):
+    (tmp_path / "a.yaml").write_text(to_yaml(LLM_SWEEP))
+    assert run("tune", tmp_path / "a.yaml", "--out", tmp_path / "out", "--seed", 0) == 0
+    printed = "".join(capfd.readouterr())
+    assert "The best of 2" in printed and "Checkpoint successfully" not in printed
+    assert run("train", tmp_path / "out/best.yaml", "--out", tmp_path / "again") == 0
+    assert (tmp_path / "again/global_step_2").is_dir()

@@ -70,7 +70,6 @@ def test_an_evaluation_that_samples_records_its_log_probs(data):
 
 
 CHANCES = 0.3, 0.7, 0.9
-TOO_NARROW = pytest.mark.xfail(reason="One interval ends at 0.7055, and the true value is 0.7072.")
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +78,7 @@ def reports(data, tmp_path_factory):
     return [estimate_return(policy, data, gamma=GAMMA, explore=True) for policy in policies]
 
 
-@pytest.mark.parametrize("method", [pytest.param("fqe", marks=TOO_NARROW), "wis"])
+@pytest.mark.parametrize("method", ["fqe", "wis"])
 def test_the_estimates_cover_the_true_values(reports, method):
     for chance, report in zip(CHANCES, reports):
         low, high = report[method]["confidence_interval"]
