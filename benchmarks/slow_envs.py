@@ -8,7 +8,7 @@ import numpy as np
 
 import rl
 
-COPIES, WAIT_S, LENGTH, TARGET = 32, 0.02, 100, 0.8
+COPIES, WAIT_S, LENGTH, TARGET, WARM_UP = 32, 0.02, 100, 0.8, 6
 
 
 class Slow(gym.Env):
@@ -44,7 +44,8 @@ def main() -> None:
     for name, env in ("one agent", Slow), ("two agents", SlowPair):
         config = rl.PPOConfig().environment(env).debugging(seed=0)
         with config.env_runners(num_envs_per_env_runner=COPIES, gym_env_vectorize_mode="async").build() as algo:
-            algo.train()
+            while not algo.train()["learners"][rl.DEFAULT_MODULE_ID]["compiled"] and algo.iteration < WARM_UP:
+                pass  # The gradient step is compiled once, in a few seconds.
             started = time.perf_counter()
             steps = algo.env_runner_group.sample(2048 * args.iterations).env_steps
             sampling = steps / (time.perf_counter() - started) * WAIT_S / COPIES

@@ -16,12 +16,13 @@ from torch.optim.lr_scheduler import ExponentialLR
 import rl
 from rl.cli.main import main
 from rl.weights import FolderTransport
-from tests.helpers import same, small
+from tests.helpers import record, same, small
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TINY = {"model_config": {"fcnet_hiddens": [4]}, "train_batch_size_per_learner": 16}
 REPLAY = {**TINY, "num_steps_sampled_before_learning_starts": 16, "training_intensity": 1, "env_steps_per_update": 16}
 DATA = {**TINY, "input_": "tests/fixtures/episodes"}
+SWINGS = {"input_": "tests/fixtures/episodes_of_pendulum"}
 LSTM = {"fcnet_hiddens": [4], "use_lstm": True, "lstm_cell_size": 2}
 CONFIGS = {
     "PPO": lambda: small(
@@ -36,6 +37,7 @@ CONFIGS = {
     "TD3": lambda: small("Pendulum-v1", "TD3", replay_buffer_config={"capacity": 40}, **REPLAY),
     "IQL": lambda: small(algo="IQL", replay_buffer_config={"capacity": 40}, **REPLAY | DATA),
     "CQL": lambda: small(algo="CQL", replay_buffer_config={"capacity": 40}, **REPLAY | DATA),
+    "TD3BC": lambda: small("Pendulum-v1", "TD3BC", replay_buffer_config={"capacity": 40}, **REPLAY | SWINGS),
     "BC": lambda: small(algo="BC", **DATA),
     "MARWIL": lambda: small(algo="MARWIL", **DATA),
 }
@@ -61,6 +63,7 @@ def test_a_checkpoint_of_format_1_acts_as_it_did_and_trains_on(name):
     expected = json.loads((folder / "outputs.json").read_text())
     np.testing.assert_allclose(outputs(folder), expected, rtol=1e-4, atol=1e-7)
     data = {"input_": FIXTURES / "episodes"} if name in ("BC", "MARWIL", "IQL", "CQL") else {}
+    data = {"input_": FIXTURES / "episodes_of_pendulum"} if name == "TD3BC" else data
     with rl.Algorithm.from_checkpoint(folder, **data) as algo:
         before, result = algo.get_weights(), algo.train()
         assert (type(algo).__name__, result["training_iteration"]) == (name, 3) and not same(before, algo.get_weights())
@@ -82,6 +85,8 @@ def test_a_released_run_folder_resumes_and_keeps_its_results(tmp_path):
 if __name__ == "__main__":
     if not (FIXTURES / "weights").exists():
         rl.WeightStore(FolderTransport(FIXTURES / "weights")).put_state_dict("policy", WEIGHTS)
+    if not Path(SWINGS["input_"]).exists():
+        record(small("Pendulum-v1", max_episode_steps=8), SWINGS["input_"], 40)
     for name, config in CONFIGS.items():
         if not (folder := FIXTURES / "checkpoints" / name).exists():
             with config().build() as algo:

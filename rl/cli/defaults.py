@@ -8,7 +8,7 @@ from rl.presets import preset
 
 BOARD_WINDOW, LONGEST_OPENING = 4, 10
 # The env steps over which a game's learning rate and entropy bonus fall, unless --stop-steps gives the number.
-DEFAULT_HORIZON, SEARCH_HORIZON = 12_000_000, 4_000_000
+DEFAULT_HORIZON, SEARCH_HORIZON = 12_000_000, 3_000_000
 SYMMETRIES = {
     "connect_four": ["mirror"],
     "othello": ["transpose", "half_turn"],
@@ -40,10 +40,12 @@ def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> N
     # One wide, unpadded convolution learns a board game sooner than deep padded ones, at a third of their cost.
     is_board = len(env.board_shape) == 3 and min(env.board_shape[1:]) > BOARD_WINDOW
     searches = config.default_algo == "AlphaZero"
-    filters, hiddens = (128, [192, 128]) if searches else (96, [128, 128])
+    filters = 128 if searches else 96
     board = {"conv_filters": [[filters, BOARD_WINDOW, 1, "valid"]], "channels_first": True} if is_board else {}
     replays = config.default_algo in ("DQN", "SAC")
-    model = {"fcnet_hiddens": hiddens, "fcnet_activation": "relu", **board}
+    model = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu", **board}
+    if searches:  # At its learning rate, two in five units after the convolution would otherwise die.
+        model["fcnet_use_layernorm"] = True
     config.rl_module(model_config=model if replays else {**model, "vf_share_layers": True})
     if searches:
         _set_up_search(config, env, stop_steps or SEARCH_HORIZON)
@@ -72,4 +74,4 @@ def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> N
 
 def _set_up_search(config: AlgorithmConfig, env: Any, horizon: int) -> None:
     symmetries = SYMMETRIES.get(env.game.get_type().short_name, [])
-    config.training(lr=[[0, 2e-3], [horizon / 2, 4e-4], [horizon, 5e-5]], symmetries=symmetries)
+    config.training(lr=[[0, 3e-3], [horizon / 2, 1e-3], [horizon, 5e-5]], symmetries=symmetries)

@@ -1,8 +1,14 @@
+import json
+from functools import partial
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 import rl
+from rl.cli.main import main
+from rl.data import tree
 from rl.games.symmetries import check_symmetries, symmetry_group
 from tests.helpers import MODULE, same
 
@@ -135,3 +141,42 @@ def test_named_symmetries_combine_to_their_group(game, named, size):
 def test_a_mistake_is_refused_with_its_cure(config, words):
     with pytest.raises(ValueError, match=words):
         config().build()
+
+
+def test_the_module_filter_and_the_schedulers_apply():
+    config = small(lr=0.01, lr_schedulers=partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5))
+    config.multi_agent(policies=["a", "b"], policy_mapping_fn=lambda agent, _: "ab"[agent], policies_to_train=["a"])
+    with config.build() as algo:
+        before, result = algo.get_weights(), algo.train()
+        assert [same(before[key], algo.get_weights()[key]) for key in "ab"] == [False, True]
+    assert result["learners"]["a"]["default_optimizer_learning_rate"] == 0.005
+
+
+def test_its_exported_network_plays_as_the_loaded_one(tmp_path):
+    with small().rl_module(model_config={"fcnet_hiddens": [16], "fcnet_use_layernorm": True}).build() as algo:
+        algo.train()
+        assert main(["export", algo.save(tmp_path / "saved"), str(tmp_path / "zero.onnx")]) == 0
+    session, policy = onnxruntime.InferenceSession(tmp_path / "zero.onnx"), rl.load_policy(tmp_path / "saved")
+    env = rl.OpenSpielEnv("tic_tac_toe", egocentric=True)
+    obs, _ = env.reset()
+    while obs:
+        ((player, seen),) = obs.items()
+        feed = dict(tree.leaves({"obs": tree.stack([seen])}))
+        moves = session.run(None, {item.name: feed[item.name] for item in session.get_inputs()})[0]
+        assert moves[0] == policy.act(seen)
+        obs = env.step({player: int(moves[0])})[0]
+
+
+@pytest.mark.large
+@pytest.mark.ray
+def test_it_runs_in_a_sweep(tmp_path):
+    sweep = {
+        "algo": "AlphaZero",
+        "environment": {"env": "open_spiel:tic_tac_toe"},
+        "training": {"num_simulations": {"grid_search": [2, 4]}},
+        "stop": {"iterations": 2},
+        "tune": {"metric": f"min:learners/{MODULE}/policy_loss"},
+    }
+    (tmp_path / "a.json").write_text(json.dumps(sweep))
+    assert main(["tune", str(tmp_path / "a.json"), "--out", str(tmp_path / "out")]) == 0
+    assert rl.load_config(tmp_path / "out/best.yaml").num_simulations in (2, 4)

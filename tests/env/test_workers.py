@@ -1,8 +1,11 @@
 """Envs in worker processes, and calling a method of every copy wherever it runs."""
 
 import os
+import signal
+import threading
 
 import gymnasium as gym
+import numpy as np
 import psutil
 import pytest
 
@@ -62,3 +65,41 @@ def test_call_envs_reaches_remote_runners(build):
     algo = build(small(Levels, num_env_runners=2))
     assert len(pids := algo.env_runner_group.call_envs("set_length", 5)) == 4 and len(set(pids)) == 2
     assert algo.train()["env_runners"]["episode_len_min"] == 5
+
+
+@pytest.mark.parametrize("agents", [False, True])
+def test_a_terminals_signals_leave_the_workers_running(build, agents):
+    algo = build(small(rl.make_multi_agent(Levels) if agents else Levels, gym_env_vectorize_mode="async"))
+    for pid in np.ravel(algo.env_runner_group.call_envs("set_length", 5)):
+        os.kill(pid, signal.SIGINT), os.kill(pid, signal.SIGHUP)
+    assert algo.train()["env_runners"]["episode_len_min"] == 5
+
+
+class Awkward(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+class Failing(rl.make_multi_agent(Counter)):
+    def fail(self, how):
+        if how == "exit":
+            os._exit(1)
+        if how == "reply":
+            return threading.Lock()
+        raise Awkward("this", "that") if how == "awkward" else KeyError("lost")
+
+
+@pytest.mark.parametrize(
+    ("how", "kind", "words"),
+    [
+        ("plain", KeyError, r"(?s)lost.*in fail"),
+        ("awkward", RuntimeError, "Awkward: this and that"),
+        ("reply", TypeError, "cannot pickle"),
+        ("exit", ChildProcessError, "env copy 0 has died"),
+    ],
+)
+def test_a_multi_agent_workers_failure_is_raised_here(build, how, kind, words):
+    algo = build(small(Failing, gym_env_vectorize_mode="async"))
+    with pytest.raises(kind, match=words):
+        algo.env_runner_group.call_envs("fail", how)
+    assert how == "exit" or algo.train()["env_runners"]["num_episodes"]

@@ -11,7 +11,8 @@ import rl
 from rl.cli.main import main
 from rl.data import tree
 from rl.export import export_onnx
-from tests.helpers import OFFLINE, record, small
+from tests.algorithms.families import OFFLINE, small
+from tests.helpers import record
 
 IMAGE = spaces.Box(0, 255, (8, 8, 3), np.uint8)
 VECTOR, FAR = spaces.Box(50, 150, (3,)), spaces.Box(300, 500, (2,))
@@ -80,7 +81,10 @@ CASES = {
         {"model_config": LSTM},
     ),
     "sac, discrete": ("SAC", {"obs": MASKED, "act": spaces.Discrete(6), "masks": "obs"}, None, {}),
-    **{name: (name, {"obs": VECTOR, "act": FAR}, [rl.MeanStdFilter()], {}) for name in ("IMPALA", "SAC", *OFFLINE)},
+    **{name: (name, {"obs": VECTOR, "act": FAR}, [rl.MeanStdFilter()], {}) for name in ("IMPALA", "SAC", "TD3", *OFFLINE)},
+    "rainbow": ("DQN", {"obs": VECTOR, "act": spaces.Discrete(6)}, None, {"num_atoms": 5, "noisy": True}),
+    "iql, discrete": ("IQL", {"obs": VECTOR, "act": spaces.Discrete(6)}, [rl.MeanStdFilter()], {}),
+    "sac, standardised": ("SAC", {"obs": VECTOR, "act": FAR}, None, {"standardize_observations": True}),
 }
 
 

@@ -54,12 +54,15 @@ def _orthogonal(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:
     return layer
 
 
-def mlp(inputs: int, hiddens: Sequence[int], activation: str, outputs: int = 0, gain: float = 1.0) -> nn.Sequential:
+def mlp(
+    inputs: int, hiddens: Sequence[int], activation: str, outputs: int = 0, gain: float = 1.0, layer_norm: bool = False
+) -> nn.Sequential:
     """Hidden layers, then a linear one if there are `outputs`, with its initial weights scaled by `gain`."""
     layers: list[nn.Module] = []
     for size in hiddens:
         linear = NarrowLinear if inputs < NARROW else WideLinear
-        layers += [_orthogonal(linear(inputs, size), math.sqrt(2)), _activation(activation)]
+        norms = [nn.LayerNorm(size)] if layer_norm else []
+        layers += [_orthogonal(linear(inputs, size), math.sqrt(2)), *norms, _activation(activation)]
         inputs = size
     if outputs:
         layers.append(_orthogonal(NarrowLinear(inputs, outputs), gain))
@@ -162,8 +165,10 @@ class Conv(nn.Module):
             planes = (planes if self._first else planes.permute(0, 1, 4, 2, 3)).flatten(1, 2)
         elif not self._first:
             planes = planes.permute(0, 3, 1, 2)
-        planes = planes.contiguous(memory_format=torch.channels_last).float()  # Bytes are quicker to reorder.
-        features = convolve(self.layers, planes if self._scale == 1 else planes * self._scale)
+        planes = planes.contiguous(memory_format=torch.channels_last)  # Bytes are quicker to reorder.
+        if self._scale != 1:  # In place, since a batch of pixels in floats is large, and fresh memory is slow.
+            planes = planes.to(torch.float32, copy=True).mul_(self._scale)
+        features = convolve(self.layers, planes.float())
         return features.reshape(*x.shape[: x.ndim - self._rank], -1)
 
 
@@ -189,7 +194,7 @@ class Encoder(nn.Module):
                 parts[path] = part_for(leaf, config)
         self.paths, self.parts = tuple(parts), nn.ModuleList(parts.values())
         inputs = sum(part.size for part in parts.values())
-        self.mlp = mlp(inputs, config.fcnet_hiddens, config.fcnet_activation)
+        self.mlp = mlp(inputs, config.fcnet_hiddens, config.fcnet_activation, layer_norm=config.fcnet_use_layernorm)
         self.size = [inputs, *config.fcnet_hiddens][-1]
         for option, kind, needs in ("residual_channels", Conv, "image"), ("token_embedding_size", Tokens, "integers"):
             if getattr(config, option) and not any(isinstance(part, kind) for part in self.parts):

@@ -18,6 +18,7 @@ class DefaultModelConfig:
 
     fcnet_hiddens: Sequence[int] = (64, 64)
     fcnet_activation: str = "tanh"
+    fcnet_use_layernorm: bool = False
     head_fcnet_hiddens: Sequence[int] = ()
     head_fcnet_activation: str = "relu"
     conv_filters: Sequence[Sequence[Any]] | None = None
@@ -102,6 +103,7 @@ def parse_model_config(options: Mapping[str, Any], allow_other_keys: bool) -> De
     for name in ("lstm_cell_size", "max_seq_len"):
         require(name, _are_sizes([getattr(config, name)]), "a whole number of at least 1")
     for name in (
+        "fcnet_use_layernorm",
         "channels_first",
         "vf_share_layers",
         "free_log_std",

@@ -143,5 +143,6 @@ class QPolicyModule(RLModule):
 
     @staticmethod
     def _mlp(inputs: int, outputs: int, gain: float, config: Any) -> nn.Sequential:
-        body, width = mlp(inputs, config.fcnet_hiddens, config.fcnet_activation), [inputs, *config.fcnet_hiddens][-1]
+        body = mlp(inputs, config.fcnet_hiddens, config.fcnet_activation, layer_norm=config.fcnet_use_layernorm)
+        width = [inputs, *config.fcnet_hiddens][-1]
         return body + mlp(width, config.head_fcnet_hiddens, config.head_fcnet_activation, outputs, gain)

@@ -174,3 +174,12 @@ def test_only_the_chosen_keys_of_a_dict_are_normalised(build):
 def test_an_option_that_cannot_apply_is_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         small(**settings).build()
+
+
+@pytest.mark.parametrize("algo", ONLINE)
+def test_layer_norms_follow_the_hidden_layers_and_are_trained(build, algo):
+    built = build(small(algo=algo, model_config={"fcnet_hiddens": [8, 6], "fcnet_use_layernorm": True}))
+    built.train()
+    norms = [layer for layer in built.get_module().modules() if isinstance(layer, nn.LayerNorm)]
+    assert norms and [len(norm.weight) for norm in norms] == [8, 6] * (len(norms) // 2)
+    assert all((norm.weight != 1).any() for norm in norms)
