@@ -277,6 +277,15 @@ py_test(
 )
 
 py_test(
+    name = "llm_self_play",
+    size = "medium",
+    srcs = ["examples/llm_self_play.py"],
+    args = ["--as-test"],
+    main = "examples/llm_self_play.py",
+    tags = ["grpo", "llm", "self_play"],
+)
+
+py_test(
     name = "llm_digit_sums",
     size = "large",
     srcs = ["examples/llm_digit_sums.py"],

@@ -15,13 +15,13 @@ import rl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", help="a hub name or a folder, such as HuggingFaceTB/SmolLM2-135M-Instruct")
-parser.add_argument("--steps", type=int, help="default: 30, or 8 for the tiny model")
+parser.add_argument("--steps", type=int, help="default: 20, or 8 for the tiny model")
 parser.add_argument("--out", help="the run's folder (default: a temporary one)")
 parser.add_argument("--as-test", action="store_true", help="fail unless the held-out pass rate gains 30 points")
 args = parser.parse_args()
 
-QUESTION, WHO, WHERE = "Where does {} live?", "\nWhose record do you need? Name only.", "\nCity only."
-RECORD = "Record: {name} has a home in {city}.\n"
+QUESTION, WHO, WHERE = "Where does {} live?", "\nWhose record do you need? Name only.", "Which city? City only."
+RECORD = "{city} is the home of {name}.\n"
 
 
 async def first_word(client, text):
@@ -30,43 +30,33 @@ async def first_word(client, text):
 
 
 async def agent(row, client):
-    question = QUESTION.format(row["name"])
-    found = await first_word(client, question + WHO) == row["name"]
+    found = await first_word(client, QUESTION.format(row["name"]) + WHO) == row["name"]
     record = RECORD.format(**row) if found else "No such record.\n"
-    right = await first_word(client, record + question + WHERE) == row["city"]
+    right = await first_word(client, record + WHERE) == row["city"]
     return {"reward": (found + (found and right)) / 2, "found": found}
 
 
-names = ["Alice", "Omar", "Mei", "Pedro", "Ingrid", "Kofi", "Sara", "Ivan", "Priya", "Tom", "Lena", "Hugo"][
-    : 12 if args.model else 4
-]
-cities = ["Paris", "Cairo", "Lima", "Oslo", "Tokyo", "Rome", "Dublin", "Delhi", "Sydney", "Boston", "Berlin", "Madrid"][
-    : len(names)
-]
-rows, held_out = [], []
-for (i, name), (j, city) in itertools.product(enumerate(names), enumerate(cities)):
-    (rows if (i + j) % 4 else held_out).append({"name": name, "city": city})
+def pairs(names, cities):
+    return [{"name": name, "city": city} for name, city in itertools.product(names.split(), cities.split())]
+
+
+if args.model:  # It is tested on names and cities that it has never been trained on.
+    rows = pairs("Alice Omar Mei Pedro Ingrid Kofi Sara Ivan", "Paris Cairo Lima Oslo Tokyo Rome Dublin Delhi")
+    held_out = pairs("Priya Tom Lena Hugo Nadia Carl", "Sydney Boston Berlin Madrid Nairobi Vienna")
+else:  # The tiny model knows no other words, so only the pairs are new.
+    rows = pairs("Alice Omar Mei Pedro", "Paris Cairo Lima Oslo")
+    held_out = [rows.pop(index) for index in (13, 10, 7, 0)]
 
 
 def tiny_model(folder):
     """A random model, taught to answer as a chat model does: mostly after a word that the agent does not expect."""
-    phrases = [
-        "Where does ",
-        " live?",
-        WHO,
-        WHERE,
-        "Record: ",
-        " has a home in ",
-        "No such record.\n",
-        "Well, ",
-        "Ah, ",
-    ]
-    untrained = rl.llm.make_tiny_model(folder / "untrained", words=[*phrases, *names, *cities])
+    phrases = ["Where does ", " live?", WHO, WHERE, " is the home of ", "No such record.\n", "Well, ", "Ah, "]
+    words = dict.fromkeys(word for row in rows for word in row.values())
+    untrained = rl.llm.make_tiny_model(folder / "untrained", words=[*phrases, *words])
     data = []
     for row, opening in itertools.product(rows, ["", "Well, ", "Ah, "]):
-        question = QUESTION.format(row["name"])
-        data.append({"prompt": question + WHO, "completion": opening + row["name"]})
-        data.append({"prompt": RECORD.format(**row) + question + WHERE, "completion": opening + row["city"]})
+        data.append({"prompt": QUESTION.format(row["name"]) + WHO, "completion": opening + row["name"]})
+        data.append({"prompt": RECORD.format(**row) + WHERE, "completion": opening + row["city"]})
     sft = rl.SFTConfig().rl_module(model=untrained).environment(data=data).reporting(console=False).debugging(seed=0)
     with sft.training(max_steps=100, prompts_per_batch=16, lr=3e-3).build() as algo:
         algo.fit()
@@ -80,9 +70,8 @@ with tempfile.TemporaryDirectory() as scratch:
         .rl_module(model=args.model or tiny_model(out))
         .environment(tasks=rl.llm.Task("records", rows, validation=held_out, agent=agent))
         .env_runners(group_size=8, max_new_tokens=4, max_lag=0, filters={"zero_advantage": "monitor"})
-        .training(
-            max_steps=args.steps or (30 if args.model else 8), prompts_per_batch=4, lr=1e-5 if args.model else 1e-3
-        )
+        .training(max_steps=args.steps or (20 if args.model else 8), prompts_per_batch=4)
+        .training(lr=1e-5 if args.model else 1e-3)
         .evaluation(
             evaluation_interval=10, evaluation_before_training=True, evaluation_group_size=2 if args.model else 8
         )

@@ -8,7 +8,7 @@ from rl.presets import preset
 
 BOARD_WINDOW, LONGEST_OPENING = 4, 10
 # The env steps over which a game's learning rate and entropy bonus fall, unless --stop-steps gives the number.
-DEFAULT_HORIZON, SEARCH_HORIZON = 12_000_000, 3_000_000
+DEFAULT_HORIZON, SEARCH_HORIZON = 12_000_000, 1_800_000
 SYMMETRIES = {
     "connect_four": ["mirror"],
     "othello": ["transpose", "half_turn"],
@@ -75,3 +75,5 @@ def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> N
 def _set_up_search(config: AlgorithmConfig, env: Any, horizon: int) -> None:
     symmetries = SYMMETRIES.get(env.game.get_type().short_name, [])
     config.training(lr=[[0, 3e-3], [horizon / 2, 1e-3], [horizon, 5e-5]], symmetries=symmetries)
+    if config.use_league:  # Its league only serves the rating, and half of such a game's moves teach nothing.
+        config.self_play(self_play_ratio=0.95, max_league_size=2)
