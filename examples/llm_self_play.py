@@ -1,14 +1,12 @@
 """A language model learns Nim by playing itself and its own frozen versions, and the league rates it by Elo.
 
-The model is first taught to name a move at random, and a reply that names none plays at random too. So its score against
-a random player starts at about a half, and only better moves raise it.
-With --out, running it again goes on from the last checkpoint.
+The model is first taught to name a move at random. So its score against a random player starts at about a half, and
+only better moves raise it. With --out, running it again goes on from the last checkpoint.
 """
 
 import argparse
 import itertools
 import json
-import re
 import tempfile
 from pathlib import Path
 
@@ -31,15 +29,19 @@ class Nim(rl.llm.TextGame):
         return self.turn()
 
     async def step(self, reply):
-        named = re.search("[123]", reply)
-        self.left -= int(named[0] if named else await self.random_move())
+        if reply not in ("1", "2", "3"):
+            return self.won_by(1 - self.player)
+        self.left -= int(reply)
         if self.left <= 0:
-            return rl.llm.GameOver([1, -1] if self.player == 0 else [-1, 1])
+            return self.won_by(self.player)
         self.player = 1 - self.player
         return self.turn()
 
     async def random_move(self):
         return self.rng.choice("123")
+
+    def won_by(self, player):
+        return rl.llm.GameOver([1, -1] if player == 0 else [-1, 1])
 
     def turn(self):
         return rl.llm.Turn(self.player, f"{RULES}{self.things} left is {self.left}{ASK}", fresh=True)
@@ -51,15 +53,14 @@ for (i, things), pile in itertools.product(enumerate(THINGS), range(4, 10)):  # 
 
 
 def warmed_up(folder):
-    """The model, taught to name a move at random. The tiny one also has to learn to read the number."""
+    """The model, taught to read the number and to name a move at random."""
     count, data = ". How many are left?", []
     model = args.model or rl.llm.make_tiny_model(folder / "untrained", words=[RULES, ASK, count, " left is ", *THINGS])
     for things, left, move in itertools.product(THINGS, "123456789", "123"):
         position = f"{RULES}{things} left is {left}"
-        data.append({"prompt": position + ASK, "completion": move})
-        data += [] if args.model else [{"prompt": position + count, "completion": left}]
+        data += [{"prompt": position + ASK, "completion": move}, {"prompt": position + count, "completion": left}]
     sft = rl.SFTConfig().rl_module(model=model).environment(data=data).reporting(console=False).debugging(seed=0)
-    steps, lr = (8, 3e-5) if args.model else (60, 3e-3)
+    steps, lr = (12, 5e-5) if args.model else (60, 3e-3)
     with sft.training(max_steps=steps, prompts_per_batch=32, lr=lr).build() as algo:
         algo.fit()
         return algo.export(folder / "warm")
@@ -74,7 +75,7 @@ with tempfile.TemporaryDirectory() as scratch:
         .self_play(self_play_ratio=0.5, snapshot_interval=10, max_league_size=4)
         .env_runners(group_size=16, max_new_tokens=1, max_lag=0)
         .training(max_steps=args.steps, prompts_per_batch=8, loss_reduce_mode="seq-mean")
-        .training(lr=2e-5 if args.model else 5e-4, kl_coeff=0.05)
+        .training(lr=1e-5 if args.model else 5e-4, entropy_coeff=0.15)  # Without it, it soon always takes 3.
         .evaluation(evaluation_interval=20, evaluation_before_training=True, evaluation_group_size=32)
         .checkpointing(save_path=out / "run", save_interval=10, max_checkpoints=1)
         .debugging(seed=0)

@@ -1,21 +1,16 @@
-"""Each copy of an env in a process of its own."""
+"""Each copy of an env in a process of its own, on Gymnasium's `AsyncVectorEnv`."""
 
-import contextlib
-import multiprocessing
 import os
 import pickle
 import signal
-import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from rl.data import tree
 from rl.env.calls import method_of
@@ -25,15 +20,12 @@ from rl.env.spaces import stacker
 from rl.env.vector import check_reset
 from rl.errors import BadEnvData
 
-CLOSE_TIMEOUT_S = 10.0
-
 
 def single_agent_workers(make: Callable[[int], gym.Env], count: int) -> AsyncVectorEnv:
     return AsyncVectorEnv([partial(_Checked, make, index, os.getpid()) for index in range(count)])
 
 
 def call_in_workers(workers: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """Call a method of each of `single_agent_workers`' envs."""
     return _values(workers.call("call_env", method, args, kwargs))
 
 
@@ -68,97 +60,84 @@ class _Checked(gym.Wrapper):
 
 
 class WorkerGroup(EnvGroup):
-    """Multi-agent envs in workers. `model` is a copy that was made here, of which only the spaces are read.
-
-    Gymnasium's workers all answer every request. These are asked only if they have something to do.
-    """
+    """Multi-agent envs in workers. `model` is a copy that was made here, of which only the spaces are read."""
 
     def __init__(self, make: Callable[[int], MultiAgentEnv], count: int, model: MultiAgentEnv) -> None:
         self.model = model
         super().__init__(count)
+        couriers: list[Any] = [partial(_Courier, make, index) for index in range(count)]
+        self._workers = AsyncVectorEnv(couriers, shared_memory=False, copy=False, autoreset_mode=AutoresetMode.DISABLED)
         self._states: dict[int, Any] = {}  # Sent with every reply, once a centralised critic has asked for one.
-        self._pipes: list[Any] = []
-        self._processes: list[multiprocessing.Process] = []
-        self._unanswered: set[int] = set()
-        for index in range(count):
-            own, theirs = multiprocessing.Pipe()
-            arguments = gym.vector.utils.CloudpickleWrapper(partial(make, index)), theirs, own
-            self._pipes.append(own)
-            self._processes.append(multiprocessing.Process(target=_serve, args=arguments, daemon=True))
-            self._processes[-1].start()
-            theirs.close()
 
     def state_of(self, index: int) -> Any:
         if not self._states:
-            self._ask("state", dict.fromkeys(range(len(self.copies))))
+            self._ask("state", dict.fromkeys(range(len(self.copies))), with_state=True)
         return self._states[index]
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        return list(self._ask("call", dict.fromkeys(range(len(self.copies)), (method, args, kwargs))).values())
+        return call_in_workers(self._workers, method, args, kwargs)
 
     def close(self) -> None:
-        for pipe in self._pipes:
-            with contextlib.suppress(OSError):
-                pipe.send(None)
-        deadline = time.monotonic() + CLOSE_TIMEOUT_S
-        for process, pipe in zip(self._processes, self._pipes):
-            process.join(max(0, deadline - time.monotonic()))
-            process.kill()
-            process.join(CLOSE_TIMEOUT_S)
-            pipe.close()
+        self._workers.close()
 
     def _reset(self, indices: list[int], seeds: Sequence[int] | None) -> dict[int, tuple[PerAgent, PerAgent]]:
-        return self._ask("reset", {index: seeds[index] if seeds else None for index in indices})
+        return self._ask("reset", {index: seeds[index] if seeds else None for index in indices}, bool(self._states))
 
     def _step(self, actions: Mapping[int, PerAgent]) -> dict[int, Outcome]:
-        return self._ask("step", actions)
+        return self._ask("step", actions, bool(self._states))
 
-    def _ask(self, what: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
-        with_state = what == "state" or (bool(self._states) and what != "call")
-        for index in list(self._unanswered):  # Of a request that was interrupted.
-            self._reply(index)
+    def _ask(self, what: str, arguments: Mapping[int, Any], with_state: bool) -> dict[int, Any]:
+        """Through the workers' own pipes, since the vector env's `step` would wake them all for a single reset."""
+        pipes = self._workers.parent_pipes
         for index, argument in arguments.items():
-            with contextlib.suppress(ConnectionError):  # Its missing reply says so.
-                self._pipes[index].send_bytes(pickle.dumps((what, argument, with_state)))
-            self._unanswered.add(index)
-        replies = dict(zip(arguments, _values([self._reply(index) for index in arguments])))
+            pipes[index].send(("step", (what, argument, with_state)))
+        answers = [pipes[index].recv()[0][0] for index in arguments]  # The observation, of a step and its success.
+        replies = dict(zip(arguments, map(pickle.loads, _values(answers))))
         if with_state:
             self._states |= {index: state for index, (_, state) in replies.items()}
         return {index: reply for index, (reply, _) in replies.items()}
 
-    def _reply(self, index: int) -> Any:
-        try:
-            message = self._pipes[index].recv_bytes()
-        except (EOFError, ConnectionError):
-            raise ChildProcessError(f"The process of env copy {index} has died.") from None
-        self._unanswered.remove(index)
-        return pickle.loads(message)
+
+class _Anything(gym.Space):
+    """Gymnasium sends the members of a space that it does not know as they are."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Anything)
 
 
-def _serve(make: Callable[[], MultiAgentEnv], pipe: Connection, parents_end: Connection) -> None:
-    """Answer requests, until the parent says to stop or is gone."""
-    _leave_signals_to_the_parent()
-    parents_end.close()
-    env, failure = _guarded(make)
+class _Courier(gym.Env):
+    """Its action is a request to a multi-agent env, and its observation the reply."""
 
-    def answer(what: str, argument: Any, with_state: bool) -> bytes:
-        if failure:
-            raise failure
+    observation_space = action_space = _Anything()
+
+    def __init__(self, make: Callable[[int], MultiAgentEnv], index: int) -> None:
+        self._make = partial(make, index)
+        self._env: MultiAgentEnv | None = None
+
+    @property
+    def env(self) -> Any:
+        """Made at the first request, since Gymnasium also makes a courier in the parent process to read its spaces."""
+        if self._env is None:
+            _leave_signals_to_the_parent()
+            self._env = self._make()
+        return self._env
+
+    def step(self, request: Any) -> Any:
+        return _guarded(partial(self._answer, *request)), 0.0, False, False, {}
+
+    def call_env(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Exception | None]:
+        return _guarded(lambda: method_of(self.env, method)(*args, **kwargs))
+
+    def close(self) -> None:
+        if self._env:
+            self._env.close()
+
+    def _answer(self, what: str, argument: Any, with_state: bool) -> bytes:
+        """Pickled here, so that a failure to do so does not end the worker."""
         reply = None
-        if what == "step":
-            reply = env.step(argument)
-        elif what == "reset":
-            reply = check_reset(env.reset(seed=argument))
-        elif what == "call":
-            reply = method_of(env, argument[0])(*argument[1], **argument[2])
-        return pickle.dumps(((reply, env.state() if with_state else None), None), pickle.HIGHEST_PROTOCOL)
-
-    with contextlib.suppress(EOFError, ConnectionError):
-        while request := pickle.loads(pipe.recv_bytes()):
-            message, error = _guarded(partial(answer, *request))
-            pipe.send_bytes(message or cloudpickle.dumps((None, error)))
-    if not failure:
-        env.close()
+        if what != "state":
+            reply = self.env.step(argument) if what == "step" else check_reset(self.env.reset(seed=argument))
+        return pickle.dumps((reply, self.env.state() if with_state else None), pickle.HIGHEST_PROTOCOL)
 
 
 def _leave_signals_to_the_parent() -> None:
@@ -174,7 +153,7 @@ def _guarded(work: Callable[[], Any]) -> tuple[Any, Exception | None]:
     except Exception as error:
         report = f"In the env's process:\n{traceback.format_exc()}"
         try:
-            sent = pickle.loads(cloudpickle.dumps(error))
+            sent = pickle.loads(pickle.dumps(error))
         except Exception:
             sent = RuntimeError(f"{type(error).__name__}: {error}")
         sent.add_note(report)
