@@ -40,6 +40,7 @@ SECTIONS |= {"project_name", "run_name", "save_path", "val_interval", "val_befor
 # Keys that can have one value only, and why.
 FIXED = {
     "rollout.tp_size": (1, "a generator holds the whole model on one device"),
+    "rollout.dtype": ("bfloat16", "the generators compute in the dtype of the learners"),
     "loss.kl_loss_type": ("low_var_kl", "the KL estimator is low_var_kl"),
     "task.tool_call_parser": (
         "qwen25",
@@ -49,6 +50,7 @@ FIXED = {
 }
 # AgentRL trains on every group, gives an episode that did not complete no reward, and has tasks that start containers.
 DEFAULTS: dict[str, Any] = {"filters": {"zero_advantage": "monitor"}, "incomplete_punishment": 0, "env_timeout_s": 300}
+DEFAULTS |= {"weight_decay": 0.01}  # It hands `actor.optim` to torch's AdamW, whose default this is.
 SAMPLING = ("temperature", "top_p", "top_k", "max_new_tokens")
 
 
@@ -60,7 +62,8 @@ def translate(document: Mapping[str, Any], homes: Mapping[str, str]) -> tuple[di
     """Our document, and the notes. `homes` has each of our settings' section; such sections in the file are kept."""
     ours = {name: values for name, values in document.items() if name in homes.values()}
     keys = _Keys({name: values for name, values in document.items() if name not in ours})
-    settings = DEFAULTS | {new: keys.take(old, DEFAULTS.get(new)) for old, new in RENAMED.items()}
+    defaults = DEFAULTS | dict.fromkeys(("clip_ratio_low", "clip_ratio_high"), keys.take("loss.clip_ratio"))
+    settings = defaults | {new: keys.take(old, defaults.get(new)) for old, new in RENAMED.items()}
     folder = [keys.take(key, required=True) for key in ("save_path", "project_name", "run_name")]
     settings["save_path"] = str(Path(*map(str, folder)))
     dtype = keys.take("actor.torch_dtype", "float32")

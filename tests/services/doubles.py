@@ -72,6 +72,9 @@ class VLLM(Double):
 
     def complete(self, body, query):
         assert not self.paused
+        # For each of these that a request leaves out, vLLM takes the server's default, which need not be neutral.
+        assert (body["presence_penalty"], body["frequency_penalty"], body["repetition_penalty"]) == (0, 0, 1)
+        assert body["min_p"] == 0
         ids, finish, kinds = self.sample(
             *(body[key] for key in ("prompt", "max_tokens", "temperature", "top_k", "stop_token_ids"))
         )

@@ -97,6 +97,16 @@ def test_the_server_refuses_what_it_cannot_do_and_drops_idle_sessions():
         wait_until(lambda: Count.closed == 1 and not sessions(url), "the session to end", "the test", 60, "")
 
 
+def test_every_reply_has_a_dict_of_metrics_which_agentrls_trainer_merges():
+    with task_server() as url, httpx.Client(base_url=url) as client:
+        replies = [client.post("start_sample", json={"name": "count", "index": 0})]
+        session = {"session_id": replies[0].headers["session_id"]}
+        for calls in [CALL], []:  # Its trainer sends the list even when it is empty.
+            said = {"messages": [{"role": "assistant", "content": "", "tool_calls": calls}]}
+            replies.append(client.post("interact", json=said, headers=session))
+    assert [reply.json()["metrics"] for reply in replies] == [{}, {}, {"calls": 1}]
+
+
 def test_a_start_is_retried_and_an_interact_never_is():
     app, calls = FastAPI(), []
 
@@ -174,3 +184,10 @@ def test_the_yamls_values_reach_their_settings(gpus, caplog):
     assert {name: config[name] for name in expected} == expected
     assert "loss.temperature=1 is not used" in caplog.text and "loss.new_idea=1 is not used" in caplog.text
     assert read_job(YAML, ["loss.use_kl_loss=false"]).config.kl_coeff == 0 and "kl_loss_coef" in caplog.text
+
+
+def test_keys_that_the_yaml_leaves_out_have_agentrls_defaults(gpus, caplog):
+    left_out = ["loss.clip_ratio_low=null", "actor.optim.weight_decay=null"]
+    config = read_job(YAML, [*left_out, "loss.clip_ratio=0.1", "rollout.dtype=bfloat16"]).config
+    assert (config.clip_ratio_low, config.clip_ratio_high, config.weight_decay) == (0.1, 0.28, 0.01)
+    assert "loss.clip_ratio" not in caplog.text and "rollout.dtype" not in caplog.text

@@ -153,6 +153,17 @@ def test_a_failed_update_is_raised_and_never_sent_again(make, route, fault, tmp_
     assert double.calls.count(route) == 2 and not getattr(double, "paused", False)
 
 
+def test_an_update_that_sglang_answers_with_400_names_the_cause_and_the_cure(tmp_path):
+    double, failure = SGLang(), {"success": False, "message": "no such folder", "num_paused_requests": 0}
+
+    async def use(generator, weights):
+        double.faults = [("/update_weights_from_disk", lambda reply: JSONResponse(failure, 400))]
+        with pytest.raises(ValueError, match="no such folder.*It must see that folder"):
+            await generator.load(weights, 1)
+
+    drive(double, tmp_path, use)
+
+
 def test_weights_wait_for_a_hold_and_a_restarted_sglang_is_noticed(tmp_path):
     double = SGLang()
 
