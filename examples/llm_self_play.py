@@ -14,7 +14,7 @@ import rl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", help="a hub name or a folder, such as HuggingFaceTB/SmolLM2-135M-Instruct")
-parser.add_argument("--steps", type=int, default=60)
+parser.add_argument("--steps", type=int, default=40)
 parser.add_argument("--out", help="the run's folder (default: a temporary one)")
 parser.add_argument("--as-test", action="store_true", help="fail unless the held-out score gains 15 points")
 args = parser.parse_args()
