@@ -15,14 +15,23 @@ PAGE = Path(__file__).parent.parent / "docs/settings.md"
 LLMS = ("GRPO", "SFT", "DPO")
 HEAD = """# Settings
 
-Each section is a method of `AlgorithmConfig`, and each setting is a typed keyword of it and an attribute of the config.
+This page lists every setting, first for [control and games](#control-and-games), and then for
+[language models](#language-models) and their [services](#services). Each section is a method of `AlgorithmConfig`, and
+each setting is a typed keyword of that method and an attribute of the config: `config.training(lr=1e-4)` sets
+`config.lr`. [Algorithms](algorithms.md#settings-of-your-own) shows how to add settings of your own.
+
 Editors complete the keywords, a type checker refuses a wrong name or type, and `help(config.training)` explains them.
 At run time, names are checked at once and values at `build()`. No value is converted, and NumPy's numbers count as
 Python's.
 
-A † marks what `algorithm_config_overrides_per_module` may set. A default without an algorithm's name is that of all in
-its part of this page. [Language models](#language-models) have the second part.
-[Algorithms](algorithms.md#settings-of-your-own) shows how to add settings.
+How to read the tables:
+
+- If a row's defaults name algorithms, the row applies to those algorithms only. A default without names holds for every
+  algorithm in that part of the page.
+- A † marks a setting that `algorithm_config_overrides_per_module` may set for a single module.
+- A *module* is one policy with its networks. *Env runners* collect experience with the modules, and *learners* train
+  them. For a language model, *generators* sample the replies.
+- A *schedule* is a list `[[step, value], ...]`. The value is linear between those points, and constant after the last.
 """
 
 

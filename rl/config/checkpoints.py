@@ -11,11 +11,14 @@ class Checkpoints(Section):
     """When `rl train` saves, and which checkpoints it keeps."""
 
     every: Setting[PositiveInt | None] = Setting(None,
-        "Save after every this many iterations.")
+        "The number of iterations from one checkpoint to the next. None does not save by iterations.")
     every_seconds: Setting[PositiveFloat | None] = Setting(600,
-        "Save when this long has passed since the last checkpoint.")
+        "Save a checkpoint when this many seconds have passed since the last one. None does not save by time.")
     keep: Setting[PositiveInt | None] = Setting(2,
-        "Keep this many of the latest, and the best. None keeps all, and is the default if `every` is set.")
+        "How many of the latest checkpoints are kept, besides the best one. "
+        "None keeps all, and is the default if `every` is set.")
     best_by: Setting[str] = Setting("return",
-        "The result key that ranks them, after `min:` if lower is better. The default is the run's main figure.")
+        "The result key that picks the best checkpoint, with `min:` before it if lower is better. "
+        "If it is not set, the key is `main`'s Elo rating in a league, the exploitability if that is reported, the "
+        "evaluation's return or log-prob with an `evaluation_interval`, and otherwise the return.")
 # fmt: on

@@ -14,17 +14,22 @@ class EnvChanges(Section):
     """What is done to each copy of the env, and to what it pays."""
 
     wrappers: Setting[Annotated[Sequence[Function], "a list of wrapper classes, or of functions of an env"]] = Setting(
-        [], "Each copy of the env is passed through these classes or functions, innermost first.")
+        [], "The wrapper classes, or functions of an env, that each copy of the env is wrapped in, innermost first.")
     max_episode_steps: Setting[PositiveInt | None] = Setting(None,
-        "Episodes are truncated after this many steps. It replaces the limit that an id was registered with.")
+        "Truncate episodes after this many steps, in place of the time limit that the env's id was registered with. "
+        "None keeps the env's own limit.")
     clip_rewards: Setting[bool | PositiveFloat | None] = Setting(False,
-        "True trains on each reward's sign, and a number on rewards clipped to that size. Reported returns stay raw.")
+        "How rewards are clipped for training: True keeps only their sign, and a number x clips them to [-x, x]. "
+        "False and None leave them as they are. Reported returns are never clipped.")
     atari_preprocessing: Setting[bool] = Setting(False,
-        "Play an Atari id with the [standard preprocessing](simulators.md#atari), whose options are `env_config`.")
+        "Give an Atari env the [standard preprocessing](simulators.md#atari), whose options go in `env_config`.")
     terminal_on_life_loss: Setting[bool] = Setting(False,
-        "Training treats a fall in the info's `lives` as a termination. Reported episodes stay whole games.")
+        "In training, treat the loss of a life, read from the info's `lives`, as the end of an episode. "
+        "Reported episodes stay whole games.")
     text_observations: Setting[Literal["drop", "embed"] | None] = Setting(None,
-        "Text in an observation, such as MiniGrid's mission, is either left out or turned into embedded words.")
+        "What to do with text in an observation, such as MiniGrid's mission: `drop` leaves it out, and `embed` turns "
+        "it into word embeddings. With None, an env that observes text is refused.")
     autoreset_mode: Setting[Literal["next_step", "same_step", "disabled"] | None] = Setting(None,
-        "When a [batched simulator](simulators.md#batched-simulators) resets an ended copy, if it does not say so.")
+        "When a [batched simulator](simulators.md#batched-simulators) resets a copy whose episode has ended. "
+        "None takes the mode that the simulator declares.")
 # fmt: on

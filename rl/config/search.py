@@ -23,15 +23,18 @@ class Sweep(Section):
     """How `rl tune` searches."""
 
     num_samples: Setting[PositiveInt | None] = Setting(None,
-        "Draws from the random spaces, for each point of the grid. The default is 10, or 1 if there is only a grid.")
+        "The number of trials that are drawn from the random search spaces, for each point of the grid. "
+        "None means 10, or 1 if there is only a grid.")
     metric: Setting[str | None] = Setting(None,
-        "The result key that ranks trials, after `min:` if lower is better. The default is the run's main figure.")
+        "The result key that ranks trials, with `min:` before it if lower is better. "
+        "None takes `checkpoints.best_by` if that is set, and otherwise the run's main figure, such as the return.")
     scheduler: Setting[Literal["asha", "median", "pbt"] | None] = Setting("asha",
         "What happens to poor trials: `asha` and `median` stop them, and `pbt` replaces them. None lets all finish.")
     grace_period: Setting[PositiveFloat | None] = Setting(None,
-        "How long a trial runs before it is judged, in the unit of its limit. The default is a fifth of the limit.")
+        "How long a trial runs before the scheduler judges it, in the unit of the limit that ends it, such as env "
+        "steps. None means a fifth of that limit.")
     max_concurrent_trials: Setting[PositiveInt | None] = Setting(None,
-        "The most trials at a time. The default is as many as there are CPUs for.")
+        "The largest number of trials that run at once. None runs as many as there are CPUs for.")
 # fmt: on
 
 

@@ -109,24 +109,26 @@ class AlphaZeroTraining(sections.Updates, sections.Minibatches, sections.Learnin
     """AlphaZero's hyper-parameters."""
 
     num_simulations: Setting[Annotated[int, Ge(2), Le(MOST_SIMULATIONS)]] = Setting(16,
-        "Simulations before each move of self-play.", per_module=False)
+        "The number of tree-search simulations before each move of self-play.", per_module=False)
     max_considered_actions: Setting[Annotated[int, Ge(2)]] = Setting(8,
-        "How many moves a search samples at its root, and then narrows down by halves.", per_module=False)
+        "The number of moves that the search samples at its root, and then narrows down by sequential halving.",
+        per_module=False)
     q_scale: Setting[PositiveFloat] = Setting(0.3,
-        "How far the search's values move the policy. The paper calls it c_scale.", per_module=False)
+        "The weight of the search's Q-values beside the network's logits in the improved policy. "
+        "Gumbel AlphaZero's paper calls it c_scale.", per_module=False)
     replay_capacity: Setting[PositiveInt] = Setting(65_536,
-        "How many of its latest positions each learner keeps to train on.")
+        "The number of latest positions that each learner keeps in its replay buffer.")
     training_intensity: Setting[PositiveInt] = Setting(8,
-        "Positions drawn from the replay for each new one.")
+        "The replay ratio: the positions drawn from the replay buffer for each new one.")
     store_buffer_in_checkpoints: Setting[bool] = Setting(True,
-        "Save the replay with each checkpoint, so that a restored run goes on exactly.", per_module=False)
+        "Save the replay buffer with each checkpoint, so that a restored run goes on exactly.", per_module=False)
     lambda_: Setting[ZeroToOne] = Setting(0.7,
-        "The value target's trade of the next search's value, at 0, against the game's result, at 1.")
+        "The λ of the value targets. At 0 a target is the next search's value, and at 1 the game's result.")
     vf_loss_coeff: Setting[NonNegativeFloat] = Setting(2.0,
         "The weight of the value loss.")
     symmetries: Setting[Annotated[Sequence[str | Options], "a list of names or dicts"]] = Setting([],
-        "The board's [symmetries](games.md#symmetries). Each drawn position is seen under one of them.",
-        per_module=False)
+        "The board's [symmetries](games.md#symmetries), for data augmentation. "
+        "Each replayed position is transformed by a random one of them.", per_module=False)
 # fmt: on
 
 

@@ -100,17 +100,19 @@ class APPOTraining(IMPALATraining, KLPenaltySettings):
     """APPO's hyper-parameters."""
 
     clip_param: Setting[PositiveFloat] = Setting(0.4,
-        "How far the ratio to the target network may leave 1 and still pay.")
+        "The clipping range of the surrogate loss: the probability ratio to the target network is clipped to 1 ± this.")
     target_worker_clipping: Setting[PositiveFloat] = Setting(2.0,
-        "The cap on the sampler's probability over the target's.")
+        "The cap on the importance weight of an action: its probability under the sampling policy, divided by that "
+        "under the target network.")
     target_network_update_freq: Setting[PositiveInt] = Setting(1,
-        "Turnovers of the circular buffer per target update.")
+        "How often the target network is updated: once in this × `circular_buffer_num_batches` × "
+        "`circular_buffer_iterations_per_batch` updates of the module.")
     tau: Setting[ZeroToOne] = Setting(1.0,
-        "How far each target update moves the target to the module.")
+        "The share of the way that each target update moves the target network towards the trained one. 1 copies it.")
     circular_buffer_num_batches: Setting[PositiveInt] = Setting(2,
-        "How many batches are held for reuse.", per_module=False)
+        "The number of recent batches that the circular buffer holds, to train on them again.", per_module=False)
     circular_buffer_iterations_per_batch: Setting[PositiveInt] = Setting(2,
-        "How often each batch is trained on.", per_module=False)
+        "The number of times that each sampled batch is trained on.", per_module=False)
 # fmt: on
 
 

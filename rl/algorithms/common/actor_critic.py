@@ -47,11 +47,12 @@ class KLPenaltySettings(Section):
     """The adaptive KL penalty."""
 
     use_kl_loss: Setting[bool] = Setting(False,
-        "Add a penalty on the KL divergence from the policy before the update.")
+        "Add an adaptive penalty on the KL divergence from the old policy to the new one. "
+        "The old one is the sampling policy in PPO, and the target network in APPO.")
     kl_coeff: Setting[NonNegativeFloat] = Setting(0.2,
-        "The penalty's first weight, which then adapts to `kl_target`.")
+        "The initial weight of the KL penalty of `use_kl_loss`. The weight then adapts to meet `kl_target`.")
     kl_target: Setting[PositiveFloat] = Setting(0.01,
-        "The KL divergence per update that the penalty aims for.")
+        "The KL divergence per update that the adaptive penalty of `use_kl_loss` aims for.")
 # fmt: on
 
 

@@ -62,31 +62,39 @@ class ReplayTraining(sections.Updates, sections.Discount):
     """The replay, the pace of training on it, and the target network."""
 
     env_steps_per_update: Setting[PositiveInt] = Setting(40,
-        "Env steps that are sampled between two rounds of gradient steps.", per_module=False)
+        "The number of env steps that are sampled between two rounds of gradient steps.", per_module=False)
     training_intensity: Setting[PositiveFloat] = Setting(32,
-        "The replay ratio: rows trained on per row sampled, whatever the number of envs, runners and learners.")
+        "The replay ratio: the transitions trained on for each one sampled, whatever the number of envs, runners and "
+        "learners. A round has `training_intensity` × new steps / total batch size gradient steps.")
     num_steps_sampled_before_learning_starts: Setting[NonNegativeInt] = Setting(1000,
-        "Rows that a module's replay takes in before the first gradient step.")
+        "The number of steps that a module's replay buffer takes in before the first gradient step.")
     replay_buffer_config: Setting[ReplayConfig] = Setting({"capacity": 100_000},
-        "`capacity` in steps per module; `type`, `uniform` or `prioritized`; the priorities' `alpha` and `beta`.")
+        "The replay buffer's options: its `capacity` in steps per module, its `type` (`uniform` or `prioritized`), and "
+        "with priorities, their exponent `alpha` and the importance weights' exponent `beta`.")
     store_buffer_in_checkpoints: Setting[bool] = Setting(True,
-        "Save the replay too. Without it, a resumed run fills a new one before it trains.", per_module=False)
+        "Save the replay buffer with each checkpoint. If False, a resumed run fills a new one before it trains.",
+        per_module=False)
     n_step: Setting[PositiveInt | StepRange] = Setting(1,
-        "Rewards that a target sums before it bootstraps, or a range to draw that number from for each batch.")
+        "The number of rewards that a TD target sums before it bootstraps, or a range `(low, high)` to draw that "
+        "number from for each batch.")
     td_error_loss_fn: Setting[Literal["mse", "huber"]] = Setting("mse",
-        "The critics' loss.")
+        "The critics' loss on the TD error: the mean squared error, or the Huber loss.")
     target_network_update_freq: Setting[NonNegativeInt] = Setting(0,
-        "Env steps between updates of the target network. At 0, one follows each gradient step.")
+        "The env steps between updates of the target network. At 0, it is updated after every gradient step.")
     tau: Setting[ZeroToOne] = Setting(0.005,
-        "How far each target update moves the target to the module.")
+        "The share of the way that each target update moves the target network towards the trained one. 1 copies it.")
     burn_in_len: Setting[NonNegativeInt] = Setting(0,
-        "Steps that a recurrent module runs through before each drawn sequence, to refresh the state that was stored.")
+        "The number of steps that a recurrent module runs through, without a loss, before each replayed sequence, to "
+        "refresh its stored state. 0 uses the stored state as it is.")
     hindsight_ratio: Setting[ZeroToOne] = Setting(0.0,
-        "The share of drawn rows whose goal is replaced by one that their episode achieved. The usual value is 0.8.")
+        "The share of replayed transitions whose goal is replaced by one that their episode achieved (hindsight "
+        "experience replay). The usual value is 0.8, and 0 turns it off.")
     hindsight_goal: Setting[Literal["future", "final"]] = Setting("future",
-        "Which achieved goal that is: that of any later step, or that of the episode's last.")
+        "The goal that hindsight replay substitutes: `future` is the one achieved at a random later step of the "
+        "episode, and `final` the one achieved at its last step.")
     scale_returns_to: Setting[PositiveFloat | None] = Setting(None,
-        "Scale drawn rewards so that the largest discounted return so far has this size.")
+        "Scale replayed rewards so that the largest discounted return so far has this absolute value. "
+        "None leaves rewards unscaled.")
 
 
 @section("training")
@@ -99,11 +107,12 @@ class Atoms(Section):
     """A critic that gives a distribution of returns."""
 
     num_atoms: Setting[PositiveInt] = Setting(1,
-        "Above 1, a critic gives the chances of this many returns, and is trained by their cross-entropy.")
+        "The number of atoms, or possible returns, of a distributional critic, which is trained by cross-entropy as in "
+        "C51. At 1, the critic predicts only the expected return.")
     v_min: Setting[Number] = Setting(-10.0,
-        "The lowest of those returns.")
+        "The lowest return that a distributional critic can predict, with `num_atoms` above 1.")
     v_max: Setting[Number] = Setting(10.0,
-        "The highest of those returns.")
+        "The highest return that a distributional critic can predict, with `num_atoms` above 1.")
 # fmt: on
 
 

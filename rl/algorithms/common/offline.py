@@ -45,9 +45,9 @@ class OfflineEnvironment(sections.Environment):
     """The env to evaluate in, or the spaces of data that comes without one."""
 
     observation_space: Setting[Space | None] = Setting(None,
-        "The observations' space, if there is no env and the data is a table of your own.")
+        "The observation space, for a table of your own when there is no env. None takes it from the env or the data.")
     action_space: Setting[Space | None] = Setting(None,
-        "The actions' space, if there is no env and the data is a table of your own.")
+        "The action space, for a table of your own when there is no env. None takes it from the env or the data.")
 
 
 @section("offline_data")
@@ -55,15 +55,16 @@ class OfflineData(sections.Recording):
     """Where the episodes are read, and how."""
 
     input_: Setting[Paths | None] = Setting(None,
-        "A folder of recorded episodes, a table, a glob pattern, `minari:ID`, or a list of those.")
+        "The data to train on: a folder of recorded episodes, a table, a glob pattern, `minari:ID`, or a list of them.")
     input_read_schema: Setting[Schema] = Setting({},
-        "Which of a table's columns hold each field, where their names differ.")
+        "A dict from a field, such as `obs`, to the column or columns of your table that hold it, where names differ.")
     input_decimal: Setting[Literal[".", ","]] = Setting(".",
-        "The decimal mark of a CSV file.")
+        "The decimal mark of the numbers in a CSV file.")
     input_shuffle_bytes: Setting[PositiveInt] = Setting(64 << 20,
-        "How much data each reader holds and shuffles at a time.")
+        "The bytes of data that each reader holds in memory and shuffles at a time.")
     holdout_share: Setting[Literal["auto"] | Annotated[float, Ge(0), Le(0.9)]] = Setting("auto",
-        "The share of episodes kept for evaluation. `auto` is 0.1 if there is nothing else to evaluate on, or else 0.")
+        "The share of the data's episodes that are held out of training, for evaluation. "
+        "`auto` is 0.1 if there is no env or other data to evaluate on, and otherwise 0.")
 # fmt: on
 
 

@@ -28,10 +28,10 @@ class OfflineQTraining(QPolicyTraining):
     """The pace of training, whose defaults depend on where the rows come from."""
 
     env_steps_per_update: Setting[Literal["auto"] | PositiveInt] = Setting("auto",  # type: ignore[assignment]
-        "Rows between two rounds of gradient steps. `auto` is 8,192 rows of data, or 20 env steps online.",
-        per_module=False)
+        "The steps that are read from the data, or played online, between two rounds of gradient steps. "
+        "`auto` is 8,192 steps of data, or 20 env steps online.", per_module=False)
     training_intensity: Setting[Literal["auto"] | PositiveFloat] = Setting("auto",  # type: ignore[assignment]
-        "Rows trained on per new row. `auto` is 1 for a row of data, and 128 online.")
+        "The replay ratio: the transitions trained on per new one. `auto` is 1 while reading data, and 128 online.")
 
 
 @section("offline_data")
@@ -39,7 +39,8 @@ class OfflineQData(OfflineData):
     """Where the episodes are read, and whether the run has gone on from them."""
 
     online: Setting[bool] = Setting(False,
-        "Play in the env and learn from that, with the data in the replay. Set it when you resume an offline run.")
+        "Fine-tune in the env: play in it and learn from that, with the recorded data in the replay buffer. "
+        "Set it when you resume an offline run.")
 # fmt: on
 
 

@@ -84,17 +84,19 @@ class QPolicyTraining(ReplayTraining):
     """The hyper-parameters of a policy and its critics."""
 
     actor_lr: Setting[Schedule] = Setting(1e-3,
-        "The learning rate of the optimiser `policy`, or its schedule over env steps.")
+        "The learning rate of the policy's optimiser, `policy`, or its schedule over env steps.")
     critic_lr: Setting[Schedule] = Setting(1e-3,
-        "The learning rate of the optimisers `qf` and `qf_twin`, or its schedule over env steps.")
+        "The learning rate of the critics' optimisers, `qf` and `qf_twin`, or its schedule over env steps.")
     twin_q: Setting[bool] = Setting(True,
-        "Train two critics, and trust the lower.")
+        "Train two critics, and use the lower of their Q-values (clipped double Q-learning).")
     policy_delay: Setting[PositiveInt] = Setting(1,
-        "The policy takes one step for this many of the critics'.")
+        "The number of gradient steps that the critics take for each one of the policy.")
     critic_blocks: Setting[NonNegativeInt] = Setting(0,
-        "Above 0, a critic is this many layer-normalised residual blocks, as wide as the last of `fcnet_hiddens`.")
+        "The number of layer-normalised residual blocks in each critic, which are as wide as the last of "
+        "`fcnet_hiddens`. At 0, a critic is a plain MLP.")
     standardize_observations: Setting[bool] = Setting(False,
-        "Scale flat observations by their running statistics inside the module, so that no replayed row goes stale.")
+        "Standardise flat observations by their running mean and deviation. "
+        "The module does so itself, so old transitions in the replay buffer get the current statistics too.")
     weight_decay: Setting[NonNegativeFloat] = Setting(0.0,
         "The decoupled weight decay of the networks' optimisers, as in AdamW.")
 # fmt: on

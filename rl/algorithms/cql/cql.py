@@ -80,15 +80,17 @@ class CQLTraining(OfflineQTraining, Temperature):
     """CQL's hyper-parameters."""
 
     min_q_weight: Setting[NonNegativeFloat] = Setting(5.0,
-        "The weight of the penalty on valuing other actions above the recorded one.")
+        "The weight of the conservative penalty, which a critic pays for valuing other actions above the recorded one.")
     temperature: Setting[PositiveFloat] = Setting(1.0,
-        "The softness of the maximum over those other actions.")
+        "The temperature of the log-sum-exp over Q-values in the conservative penalty. Lower is closer to a maximum.")
     num_actions: Setting[PositiveInt] = Setting(10,
-        "For continuous actions, how many the penalty draws from each of three sources. Discrete ones all count.")
+        "The number of continuous actions that the conservative penalty draws from each of three sources: a uniform "
+        "distribution, and the policy at this and at the next observation. Discrete actions are all counted.")
     deterministic_backup: Setting[bool] = Setting(True,
-        "Leave the entropy out of the critics' targets.")
+        "Leave the entropy bonus out of the critics' targets.")
     bc_iters: Setting[NonNegativeInt] = Setting(0,
-        "The first gradient steps, in which the policy clones the recorded actions.")
+        "The number of initial gradient steps in which the policy is trained by behaviour cloning, and not on the "
+        "critics' values.")
 # fmt: on
 
 

@@ -23,8 +23,8 @@ class DPOEnvironment(LLMEnvironment):
     """The preference pairs."""
 
     data: Setting[Any] = Setting(None,
-        "Rows with `prompt`, `chosen` and `rejected`, each text or messages: a list, or the path of a table.",
-        checked_later=True)
+        "The preference pairs to train on, as a list of rows or the path of a table. "
+        "A row has `prompt`, `chosen` and `rejected`, each as text or as messages.", checked_later=True)
 
 
 @section("training", per_module=False)
@@ -32,11 +32,13 @@ class DPOTraining(LLMTraining):
     """DPO's hyper-parameters."""
 
     loss: Setting[Literal["sigmoid", "robust", "hinge", "ipo"]] = Setting("sigmoid",
-        "The loss on a pair's margin, named as in TRL.")
+        "The preference loss, named as in TRL: `sigmoid` is DPO's own, `robust` allows for wrong labels, `hinge` is "
+        "SLiC's, and `ipo` is IPO's.")
     beta: Setting[PositiveFloat] = Setting(0.1,
-        "Scales the margin. A higher value keeps the model closer to the one that was loaded.")
+        "DPO's β, which scales the margin between the chosen and the rejected reply's log-ratios. "
+        "A higher value keeps the model closer to the one that was loaded.")
     label_smoothing: Setting[Annotated[float, Ge(0), Lt(0.5)]] = Setting(0.0,
-        "For the loss `robust`, the share of pairs that are labelled the wrong way round.")
+        "The share of pairs that the `robust` loss assumes to be labelled the wrong way round.")
 # fmt: on
 
 

@@ -93,15 +93,15 @@ class DQNTraining(OffPolicyTraining, Atoms):
     """DQN's hyper-parameters."""
 
     double_q: Setting[bool] = Setting(True,
-        "The module picks the next action, and the target network values it.")
+        "Use double Q-learning: the trained network picks the next action, and the target network values it.")
     dueling: Setting[bool] = Setting(True,
-        "Separate heads for the state's value and the actions' advantages.")
+        "Use a dueling network, which has separate heads for the state's value and the actions' advantages.")
     epsilon: Setting[ProbabilitySchedule] = Setting([[0, 1.0], [10_000, 0.05], [50_000, 0.01]],
-        "The chance of a random legal action, or its schedule over env steps.")
+        "The probability of a random legal action in ε-greedy exploration, or its schedule over env steps.")
     noisy: Setting[bool] = Setting(False,
-        "Explore by learned noise on the heads' weights. To explore in no other way, set `epsilon` to 0.")
+        "Explore by learned noise on the heads' weights (noisy nets). To explore in no other way, set `epsilon` to 0.")
     sigma0: Setting[PositiveFloat] = Setting(0.5,
-        "The first size of that noise.")
+        "The initial scale of the weight noise of `noisy`. Each layer divides it by the square root of its input size.")
 # fmt: on
 
 

@@ -49,13 +49,14 @@ class GRPOEnvironment(LLMEnvironment):
     """The tasks, and the limits on their conversations."""
 
     tasks: Setting[Tasks] = Setting([],
-        "An `rl.llm.Task`, or a list of them.")
+        "The tasks to train on, which give the prompts and the rewards: an `rl.llm.Task`, or a list of them.")
     max_turns: Setting[PositiveInt] = Setting(8,
-        "The most replies in a conversation.")
+        "The largest number of replies that the model gives in one conversation.")
     incomplete_punishment: Setting[Annotated[float, Ge(-1e9)] | None] = Setting(None,
-        "Replaces the reward of an episode that met a limit before its env ended it.")
+        "The reward that replaces an episode's own when a limit on turns or tokens cuts it off before its env ends it. "
+        "With None it keeps its reward so far, which in a game or with an agent is 0.")
     env_timeout_s: Setting[PositiveFloat] = Setting(60.0,
-        "How long one `reset` or `step` may take, with its tools, or one call of a reward function.")
+        "The seconds allowed for one `reset` or `step` of an env, with its tools, or one call of a reward function.")
 
 
 @section("rl_module")
@@ -63,7 +64,8 @@ class GRPOModel(LanguageModel):
     """The model, which of its weights are trained, and how its tool calls are read."""
 
     tool_parser: Setting[Function | None] = Setting(None,
-        "From a reply's text to `(content, [(name, arguments), ...])`. The default reads the model's own format.")
+        "A function that reads tool calls: from a reply's text to `(content, [(name, arguments), ...])`. "
+        "None reads the model's own format.")
 
 
 @section("env_runners")
@@ -71,45 +73,53 @@ class Rollouts(Section):
     """How conversations are generated."""
 
     group_size: Setting[PositiveInt] = Setting(8,
-        "Episodes per prompt.")
+        "The number of episodes that are sampled for each prompt, and compared with each other for their advantages.")
     concurrency: Setting[PositiveInt] = Setting(256,
-        "The most conversations at once.")
+        "The largest number of training conversations that are under way at once.")
     max_new_tokens: Setting[PositiveInt] = Setting(256,
-        "The most tokens in a reply.")
+        "The largest number of tokens in one reply.")
     stop_strings: Setting[StopStrings] = Setting([],
-        "Strings that end a reply, and stay in it.")
+        "The strings at which a reply ends. The string stays in the reply.")
     temperature: Setting[PositiveFloat] = Setting(1.0,
-        "Divides the logits, in the generators and in the loss.")
+        "The sampling temperature. The logits are divided by it, both in generation and in the loss.")
     top_p: Setting[ZeroToOne] = Setting(1.0,
-        "Sample from the likeliest tokens that hold this mass. Log-probs stay those of the whole distribution.")
+        "Sample only from the likeliest tokens whose probabilities add up to this (nucleus sampling). 1 allows all. "
+        "Log-probs stay those of the whole distribution.")
     top_k: Setting[PositiveInt | None] = Setting(None,
-        "Sample from this many of the likeliest tokens.")
+        "Sample only from this many of the likeliest tokens. None allows all.")
     max_lag: Setting[NonNegativeInt] = Setting(1,
-        "New rollouts pause while the batches delivered are more than this ahead of the generators' weights.")
+        "How many batches generation may run ahead of training. New rollouts pause while the batches delivered are "
+        "more than this ahead of the generators' weights. At 0 the two take turns.")
     max_off_policy_steps: Setting[NonNegativeInt | None] = Setting(8,
-        "Drop an episode whose oldest fresh-pool token is more than this many steps old when it is batched.")
+        "Drop an episode that, when it is batched, has a token from weights more than this many training steps old. "
+        "Tokens from the stale pool are exempt. None sets no limit.")
     filters: Setting[Filters] = Setting({},
-        "By name, changes to the built-in filters, and your own.")
+        "The [filters](llm.md#filters) that flag or drop episodes, by name: changes to built-in ones, and your own.")
     rollout_stale_ratio: Setting[ZeroToOne] = Setting(0.0,
-        "The share of turns that the stale pool answers.")
+        "The share of turns that are answered by the stale pool, a second set of generators with older weights. "
+        "At 0 there is no stale pool.")
     stale_step: Setting[PositiveInt] = Setting(25,
-        "The stale pool takes new weights every this many steps.")
+        "The number of training steps between weight updates of the stale pool, which `rollout_stale_ratio` turns on.")
     num_env_runners: Setting[NonNegativeInt] = Setting(0,
-        "Generators on Ray. At 0, one runs in this process. Envs and tools always do.")
+        "The number of generators, the workers that sample replies, on Ray. At 0, one runs in this process. "
+        "Envs and tools always run in this process.")
     num_stale_env_runners: Setting[PositiveInt] = Setting(1,
-        "Generators of the stale pool, when the generators are on Ray.")
+        "The number of generators in the stale pool of `rollout_stale_ratio`, when generators are on Ray.")
     num_cpus_per_env_runner: Setting[PositiveFloat] = Setting(1,
-        "CPUs reserved for each generator on Ray.")
+        "The number of CPUs that Ray reserves for each generator.")
     num_gpus_per_env_runner: Setting[ZeroToOne] = Setting(0,
-        "GPUs for each generator on Ray. One in this process uses the GPU if the learners do.")
+        "The share of a GPU that each generator on Ray gets. At 0 they use the CPU. "
+        "A generator in this process uses the GPU if the learners do.")
     kv_cache_tokens: Setting[PositiveInt] = Setting(65536,
-        "Tokens in each generator's cache. Requests beyond it wait.")
+        "The size of each generator's KV cache, in tokens. Requests that do not fit wait for room.")
     generators: Setting[Functions | None] = Setting(None,
-        "In place of the embedded ones: functions from the model's blueprint to a `Generator`, such as vLLM's client.")
+        "The generators to use in place of the built-in ones, such as vLLM's client. "
+        "Each is a function from the model's blueprint to a `Generator`. None uses the built-in ones.")
     stale_generators: Setting[Functions | None] = Setting(None,
-        "The stale pool's generators, in place of the embedded ones. Each is given as in `generators`.")
+        "The generators of the stale pool, each a function from the model's blueprint to a `Generator`. "
+        "None uses the built-in ones.")
     sample_timeout_s: Setting[PositiveFloat] = Setting(600.0,
-        "Give up when no turn has ended for this long.")
+        "The seconds that may pass without any conversation finishing a turn, before the run ends with an error.")
 
 
 @section("self_play")
@@ -117,15 +127,19 @@ class TextSelfPlay(Section):
     """Whom the model meets in tasks that have a game."""
 
     snapshot_win_rate: Setting[ZeroToOne | None] = Setting(0.8,
-        "Freeze a version when the model scores this much against the league, a draw being half.")
+        "Add a frozen version of the model to the league when its win rate over 200 league games reaches this, a draw "
+        "counting half. None turns this trigger off.")
     snapshot_interval: Setting[PositiveInt | None] = Setting(None,
-        "Freeze a version this many steps after the last one, at the latest.")
+        "Add a frozen version of the model to the league at most this many training steps after the last. "
+        "None sets no limit.")
     opponent_sampling: Setting[Literal["pfsp", "uniform", "latest"]] = Setting("pfsp",
-        "Which opponents are met. `pfsp` weights each by the square of the score that the model drops against it.")
+        "How the model's opponent is drawn from the league. `pfsp`, prioritised fictitious self-play, weights each by "
+        "the square of its win rate against the model. `uniform` weights all alike, and `latest` takes the newest.")
     self_play_ratio: Setting[ZeroToOne] = Setting(0.5,
-        "The share of groups in which the model takes every seat.")
+        "The share of groups in which the model plays itself. The others are against an opponent from the league.")
     max_league_size: Setting[PositiveInt] = Setting(8,
-        "Beyond this many opponents, the oldest retires. Each frozen one is a copy of the trained weights.")
+        "The largest number of opponents in the league. When there are more, the oldest is removed. "
+        "Each frozen one holds a copy of the trained weights.")
 
 
 @section("resources")
@@ -133,9 +147,11 @@ class GPUSplit(Section):
     """Split a number of GPUs between generators and learners."""
 
     num_gpus: Setting[NonNegativeInt] = Setting(0,
-        "GPUs for the whole run. One is shared in this process. Several are split, a worker on each.")
+        "The number of GPUs for the whole run. Generation and training share a single one, in this process. "
+        "Several are split between them, with a worker on each. At 0, the workers' own settings decide.")
     rollout_ratio: Setting[ZeroToOne] = Setting(0.5,
-        "The share of `num_gpus` that generates. Of those, `rollout_stale_ratio` go to the stale pool.")
+        "The share of `num_gpus` that goes to generators, and not to learners. "
+        "Of those GPUs, the share `rollout_stale_ratio` goes to the stale pool.")
 
 
 @section("training", per_module=False)
@@ -143,35 +159,42 @@ class GRPOTraining(LLMTraining):
     """GRPO's hyper-parameters."""
 
     adv_estimator: Setting[Literal["grpo", "rloo"] | Function] = Setting("grpo",
-        "The baseline: the group's mean, or that of its other episodes. Or a function from its rewards to advantages.")
+        "How a group's rewards become advantages: `grpo` subtracts the group's mean, and `rloo` the mean of its other "
+        "episodes. It may also be a function from the group's rewards to their advantages.")
     adv_divide_by_std: Setting[bool] = Setting(True,
-        "Divide `grpo` advantages by the group's standard deviation.")
+        "Divide the advantages of the `grpo` estimator by the standard deviation of the group's rewards.")
     task_adv_norm: Setting[bool] = Setting(False,
-        "Also whiten each task's advantages over its sampled tokens in the batch.")
+        "Also standardise each task's advantages to mean 0 and variance 1, over its sampled tokens in the batch.")
     loss: Setting[Literal["clipped", "dual_clip", "gspo", "cispo", "masked"]] = Setting("dual_clip",
-        "The policy loss.")
+        "The policy loss. `clipped` is PPO's, and `dual_clip` also caps the ratio where the advantage is negative. "
+        "`gspo` clips whole sequences' ratios, `cispo` caps the importance weight, and `masked` leaves out tokens "
+        "whose probability has moved too far.")
     clip_ratio_low: Setting[PositiveFloat | None] = Setting(None,
-        "How far the ratio may fall below 1 and still pay: 0.2, or for `gspo` 3e-4.")
+        "The lower clipping range: the probability ratio is clipped at 1 − this. None means 0.2, or 3e-4 for `gspo`.")
     clip_ratio_high: Setting[PositiveFloat | None] = Setting(None,
-        "How far the ratio may rise above 1 and still pay: 0.2, or for `gspo` 4e-4.")
+        "The upper clipping range: the probability ratio is clipped at 1 + this. None means 0.2, or 4e-4 for `gspo`.")
     clip_ratio_c: Setting[Annotated[float, Ge(1)]] = Setting(3.0,
-        "`dual_clip`'s cap on the ratio where the advantage is negative.")
+        "The cap that the `dual_clip` loss puts on the probability ratio where the advantage is negative.")
     cispo_cap: Setting[PositiveFloat] = Setting(5.0,
-        "`cispo`'s cap on the importance weight.")
+        "The cap that the `cispo` loss puts on each token's importance weight.")
     mask_threshold: Setting[PositiveFloat] = Setting(0.2,
-        "`masked` drops a token whose probability has moved this far in its advantage's direction.")
+        "The `masked` loss leaves out a token whose probability has moved by more than this since it was sampled, in "
+        "the direction of its advantage.")
     mask_kl_coeff: Setting[NonNegativeFloat] = Setting(1e-3,
-        "The weight of `masked`'s squared log-ratio.")
+        "The weight of the `masked` loss's penalty on the squared log-ratio of the trained policy to the sampling one.")
     kl_coeff: Setting[NonNegativeFloat] = Setting(0.0,
-        "The weight of the KL divergence from the model as loaded. At 0 there is no reference model.")
+        "The weight of the KL penalty towards the reference model, which is the model as it was loaded. "
+        "At 0 there is no reference model.")
     entropy_coeff: Setting[NonNegativeFloat] = Setting(0.0,
         "The weight of the entropy bonus.")
     teacher: Setting[Place | None] = Setting(None,
-        "A model to distil from, on the sampled replies: its hub name or its folder. Tasks then need no reward.")
+        "A model to distil from, on the replies that the trained model samples: its name on the hub, or its folder. "
+        "Tasks then need no reward. None turns distillation off.")
     distill_coeff: Setting[PositiveFloat] = Setting(1.0,
-        "The weight of the divergence from the teacher.")
+        "The weight of the distillation loss, which is the divergence from the `teacher`.")
     distill_beta: Setting[ZeroToOne] = Setting(1.0,
-        "That divergence: at 1 KL(student ‖ teacher), at 0 the reverse, and between them the generalised JSD.")
+        "Which divergence from the `teacher` is minimised: KL(student ‖ teacher) at 1, KL(teacher ‖ student) at 0, and "
+        "the generalised Jensen-Shannon divergence between them.")
 
 
 @section("evaluation")
@@ -179,19 +202,19 @@ class Validation(Section):
     """When and how the model is validated."""
 
     evaluation_interval: Setting[NonNegativeInt | None] = Setting(None,
-        "Validate after every this-many-th step, and after the last.")
+        "The number of training steps between validations. The last step is validated too. With None or 0, no step is.")
     evaluation_before_training: Setting[bool] = Setting(False,
-        "Validate the model as loaded.")
+        "Validate the model once before the first training step.")
     evaluation_duration: Setting[PositiveInt | None] = Setting(None,
-        "Use only the first this many validation rows of each task.")
+        "The number of each task's validation rows that are used, from the first on. None uses all.")
     evaluation_group_size: Setting[PositiveInt] = Setting(1,
-        "Episodes per validation row, for pass@k.")
+        "The number of episodes that are sampled for each validation row. It is the largest k of pass@k.")
     evaluation_concurrency: Setting[PositiveInt | None] = Setting(None,
-        "The most validation conversations at once, besides training's. The default is `concurrency`.")
+        "The largest number of validation conversations at once, besides those of training. None takes `concurrency`.")
     evaluation_temperature: Setting[NonNegativeFloat | None] = Setting(None,
-        "The temperature in validation, where 0 is greedy. The default is `temperature`.")
+        "The sampling temperature in validation, where 0 is greedy. None takes `temperature`.")
     evaluation_top_p: Setting[ZeroToOne | None] = Setting(None,
-        "The `top_p` of validation. The default is training's.")
+        "The threshold of nucleus sampling in validation. None takes `top_p`.")
 
 
 @section("reporting")
@@ -199,9 +222,9 @@ class GRPOReporting(LLMReporting):
     """Where each step is reported, and with how many samples."""
 
     num_samples_logged: Setting[NonNegativeInt] = Setting(2,
-        "Conversations per task, step and validation that go into `samples.txt`.")
+        "The number of each task's conversations that are written to `samples.txt` for each step and each validation.")
     record_interval: Setting[PositiveInt | None] = Setting(1,
-        "Write all episodes of every this-many-th step, and of each validation, into `rollouts/`. None writes none.")
+        "Write all episodes into `rollouts/` once in this many steps, and for each validation. None writes none.")
 # fmt: on
 
 

@@ -74,9 +74,9 @@ class IMPALATraining(ActorCriticTraining):
     """IMPALA's hyper-parameters."""
 
     vtrace_clip_rho_threshold: Setting[PositiveFloat] = Setting(1.0,
-        "The cap on importance weights in the value targets.")
+        "The cap on the importance weights in V-trace's value targets.")
     vtrace_clip_pg_rho_threshold: Setting[PositiveFloat] = Setting(1.0,
-        "The cap on importance weights in the advantages.")
+        "The cap on the importance weights in V-trace's advantages, which the policy gradient uses.")
 # fmt: on
 
 

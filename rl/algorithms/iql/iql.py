@@ -66,13 +66,15 @@ class IQLTraining(OfflineQTraining):
     """IQL's hyper-parameters."""
 
     expectile: Setting[Annotated[float, Gt(0), Lt(1)]] = Setting(0.7,
-        "Which expectile of the recorded actions' values a state is worth: the mean at 0.5, and the best towards 1.")
+        "The expectile of the recorded actions' Q-values that the value network learns. "
+        "0.5 gives their mean, and values towards 1 approach their maximum.")
     beta: Setting[NonNegativeFloat] = Setting(3.0,
-        "How strongly better actions are preferred. At 0 it clones, and trains a critic beside that.")
+        "The inverse temperature of the weight exp(`beta` × advantage) with which each recorded action is imitated. "
+        "At 0 the policy does plain behaviour cloning, and the critic is still trained.")
     max_advantage_weight: Setting[PositiveFloat] = Setting(100.0,
-        "The cap on a row's weight.")
+        "The cap on the weight exp(`beta` × advantage) of a recorded action.")
     value_lr: Setting[Schedule] = Setting(3e-4,
-        "The learning rate of the optimiser `value`, or its schedule over env steps.")
+        "The learning rate of the value network's optimiser, `value`, or its schedule over env steps.")
 # fmt: on
 
 

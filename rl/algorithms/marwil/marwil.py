@@ -93,17 +93,18 @@ class MARWILTraining(sections.Training):
     """MARWIL's hyper-parameters."""
 
     lambda_: Setting[ZeroToOne] = Setting(1.0,
-        "GAE's trade of bias, at 0, against variance, at 1.")
+        "The λ of generalised advantage estimation (GAE). 0 gives the least variance, and 1 the least bias.")
     beta: Setting[NonNegativeFloat] = Setting(1.0,
-        "How strongly better actions are preferred. At 0 it clones, and trains a critic beside that.")
+        "The inverse temperature of the weight exp(`beta` × advantage) with which each recorded action is imitated. "
+        "At 0 the policy does plain behaviour cloning, and the critic is still trained.")
     vf_coeff: Setting[NonNegativeFloat] = Setting(1.0,
         "The weight of the value loss.")
     max_advantage_weight: Setting[PositiveFloat | None] = Setting(20.0,
-        "The cap on a row's weight.")
+        "The cap on the weight exp(`beta` × advantage) of a recorded action. None sets no cap.")
     moving_average_sqd_adv_norm_start: Setting[PositiveFloat] = Setting(100.0,
-        "The first value of the running mean of squared advantages, whose root scales them.")
+        "The initial value of the running mean of squared advantages, by whose square root advantages are divided.")
     moving_average_sqd_adv_norm_update_rate: Setting[ZeroToOne] = Setting(0.02,
-        "How far each minibatch moves that mean.")
+        "The share of the way that each minibatch moves the running mean of squared advantages towards its own mean.")
 # fmt: on
 
 

@@ -102,19 +102,22 @@ class PPOTraining(ActorCriticTraining, KLPenaltySettings):
     """PPO's hyper-parameters."""
 
     lambda_: Setting[ZeroToOne] = Setting(0.95,
-        "GAE's trade of bias, at 0, against variance, at 1.")
+        "The λ of generalised advantage estimation (GAE). 0 gives the least variance, and 1 the least bias.")
     clip_param: Setting[PositiveFloat | Points] = Setting(0.2,
-        "How far the probability ratio may leave 1 and still pay, or its schedule over env steps.")
+        "The clipping range of the surrogate loss, or its schedule over env steps: the probability ratio of the new "
+        "policy to the sampling one is clipped to 1 ± this.")
     target_kl: Setting[PositiveFloat | None] = Setting(None,
-        "Stop an update after the epoch in which the KL divergence from the sampling policy passes 1.5 times this.")
+        "End an update early, after the epoch in which the KL divergence from the sampling policy passes 1.5 times "
+        "this. None always runs all epochs.")
     normalize_advantage: Setting[bool] = Setting(True,
-        "Bring each batch's advantages to mean 0 and variance 1.")
+        "Standardise each batch's advantages to mean 0 and variance 1.")
     log_barrier_coeff: Setting[Schedule] = Setting(0.0,
-        "The weight of KL(uniform, policy), which keeps every legal action in play, or its schedule over env steps.")
+        "The weight of the penalty KL(uniform ‖ policy), which keeps every legal action's probability above 0, or its "
+        "schedule over env steps. 0 turns it off.")
     adam_beta1: Setting[Annotated[float, Ge(0), Lt(1)]] = Setting(0.9,
-        "Adam's momentum. In self-play towards an equilibrium, momentum makes the policy circle around it.")
+        "The momentum, β1, of the Adam optimiser. In self-play, it makes the policy circle around an equilibrium.")
     vf_clip_param: Setting[PositiveFloat | None] = Setting(None,
-        "A cap on each row's squared value error.")
+        "The cap on each step's squared error in the value loss. None sets no cap.")
 
 
 @section("reporting")
@@ -122,7 +125,7 @@ class PPOReporting(sections.Reporting):
     """What one result covers."""
 
     report_exploitability: Setting[bool] = Setting(False,
-        "In an OpenSpiel game, measure [what a best response wins](games.md#exploitability) against the policy.")
+        "In an OpenSpiel game, report [what a best response wins](games.md#exploitability) against the policy.")
 # fmt: on
 
 

@@ -128,12 +128,13 @@ class Temperature(Section):
     """The weight of the policy's entropy."""
 
     alpha_lr: Setting[Schedule] = Setting(1e-3,
-        "The learning rate of `alpha`, the temperature, or its schedule over env steps. At 0, it stays fixed.")
+        "The learning rate of the entropy temperature's optimiser, `alpha`, or its schedule over env steps. "
+        "At 0, the temperature stays at `initial_alpha`.")
     initial_alpha: Setting[PositiveFloat] = Setting(1.0,
-        "The first temperature: the weight of the entropy beside the rewards.")
+        "The initial entropy temperature α, which is the weight of the policy's entropy beside the rewards.")
     target_entropy: Setting[Literal["auto", "half"] | Number] = Setting("auto",
-        "What the temperature steers the entropy to. `auto` is −1 per continuous entry, or 0.3 ln(legal actions), and "
-        "`half` is half of that.")
+        "The policy's entropy, in nats, that the temperature is tuned to reach. `auto` is −1 per dimension of a "
+        "continuous action, or 0.3 × ln(number of legal actions) for discrete ones. `half` is half of that.")
 
 
 @section("training")

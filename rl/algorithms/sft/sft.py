@@ -28,8 +28,8 @@ class SFTEnvironment(LLMEnvironment):
     """The written conversations."""
 
     data: Setting[Any] = Setting(None,
-        "Rows with `messages` and any `tools`, or with `prompt` and `completion`: a list, or the path of a table.",
-        checked_later=True)
+        "The conversations to train on, as a list of rows or the path of a table. "
+        "A row has `messages` and any `tools`, or `prompt` and `completion`.", checked_later=True)
 # fmt: on
 
 

@@ -87,11 +87,12 @@ class TD3Noise(Section):
     """The noise on TD3's actions, which lie in [-1, 1]."""
 
     exploration_noise: Setting[Schedule] = Setting([[0, 1.0], [5000, 0.1]],
-        "The standard deviation of the noise on sampled actions, or its schedule over env steps.")
+        "The standard deviation of the Gaussian exploration noise on actions, which lie in [-1, 1], or its schedule "
+        "over env steps.")
     target_noise: Setting[NonNegativeFloat] = Setting(0.2,
-        "The standard deviation of the noise on the action that a target values.")
+        "The standard deviation of the noise on the next action in the critics' targets (target policy smoothing).")
     target_noise_clip: Setting[NonNegativeFloat] = Setting(0.5,
-        "The largest size of that noise.")
+        "The limit on the noise of target policy smoothing, `target_noise`, which is clipped to ± this.")
 
 
 @section("training")

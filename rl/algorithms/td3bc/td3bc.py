@@ -28,7 +28,8 @@ class TD3BCTraining(OfflineQTraining, TD3Noise):
     """TD3+BC's hyper-parameters."""
 
     q_weight: Setting[NonNegativeFloat] = Setting(2.5,
-        "The weight of the critic's value beside the distance to the recorded action: the paper's α. At 0 it clones.")
+        "The weight of the Q-value in the policy's loss, beside the squared distance to the recorded action. "
+        "It is the paper's α. At 0 the policy does plain behaviour cloning.")
 # fmt: on
 
 

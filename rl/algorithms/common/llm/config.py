@@ -49,7 +49,7 @@ class LLMEnvironment(Section):
     _positional = "env"  # So that `environment("CartPole-v1")` is refused by name.
 
     max_total_len: Setting[Annotated[int, Ge(2)]] = Setting(4096,
-        "The most tokens in a conversation.")
+        "The largest number of tokens in a conversation, counting its prompt and all its turns.")
 
 
 @section("rl_module")
@@ -57,29 +57,31 @@ class LanguageModel(Section):
     """The model, and which of its weights are trained."""
 
     model: Setting[Place | Loaded | None] = Setting(None,
-        "A causal LM or a LoRA adapter: its hub name, its folder or itself. `tiny` is a random one with no download.")
+        "The causal language model or LoRA adapter to train: its name on the Hugging Face hub, its folder, or the "
+        "loaded object. `tiny` is a small random model that needs no download.")
     revision: Setting[str | None] = Setting(None,
-        "The model's branch, tag or commit on the hub.")
+        "The model's branch, tag or commit on the hub. None takes the default branch.")
     trust_remote_code: Setting[bool] = Setting(False,
-        "Run the Python files that come with the model.")
+        "Allow transformers to run the Python files that come with the model.")
     tokenizer: Setting[Place | Loaded | None] = Setting(None,
-        "A tokenizer in place of the model's: its hub name, its folder or itself.")
+        "The tokenizer: its name on the hub, its folder, or the loaded object. None takes the model's own.")
     dtype: Setting[Literal["float32", "bfloat16"]] = Setting("float32",
-        "The type of the arithmetic, the generators and frozen weights. What is trained stays float32.")
+        "The floating-point type of forward passes, generation and frozen weights. Trained weights stay float32.")
     lora_rank: Setting[PositiveInt | None] = Setting(None,
-        "Train LoRA adapters of this rank, and not the whole model.")
+        "Train LoRA adapters of this rank, and not the whole model. None adds no adapters.")
     lora_alpha: Setting[PositiveFloat | None] = Setting(None,
-        "The adapters' scale is this over the rank. The default is twice the rank.")
+        "LoRA's α: the adapters' output is scaled by this divided by `lora_rank`. None means twice the rank.")
     lora_targets: Setting[Annotated[Sequence[str], "a list of strings"] | None] = Setting(None,
-        "The layers that get adapters, such as `q_proj`. The default is every linear layer but the head.")
+        "The names of the layers that get LoRA adapters, such as `q_proj`. None means every linear layer but the head.")
     peft_config: Setting[Any] = Setting(None,
-        "In place of the `lora_` settings: a `peft.LoraConfig`, or a dict of its arguments.", checked_later=True)
+        "A `peft.LoraConfig`, or a dict of its arguments, to use in place of the `lora_` settings. None uses those.",
+        checked_later=True)
     gradient_checkpointing: Setting[bool] = Setting(False,
-        "Compute each layer again for its gradient, to save memory.")
+        "Recompute each layer's activations in the backward pass, which saves memory and costs time.")
     chat_template: Setting[str | None] = Setting(None,
-        "A Jinja template in place of the tokenizer's.")
+        "The Jinja template that turns messages into the model's text. None takes the tokenizer's own.")
     chat_template_kwargs: Setting[Options] = Setting({},
-        "Variables of the chat template, such as `enable_thinking`.")
+        "The variables that are passed to the chat template, such as `enable_thinking`.")
 
 
 @section("training", per_module=False)
@@ -87,19 +89,23 @@ class LLMTraining(sections.OwnLearner, sections.Optimization, sections.Epochs):
     """The hyper-parameters of training a language model."""
 
     lr: Setting[Schedule] = Setting(1e-6,
-        "AdamW's learning rate, or its schedule over training steps.")
+        "The learning rate of the AdamW optimiser, or its schedule over training steps.")
     max_steps: Setting[PositiveInt | None] = Setting(None,
-        "The run's length. The last step is saved, and no rollout is started for a later one.")
+        "The number of training steps in the run. The last one is saved, and no rollout is started for a later one. "
+        "None sets no limit.")
     prompts_per_batch: Setting[PositiveInt] = Setting(8,
-        "Prompts, or written conversations, per step over all learners.")
+        "The number of prompts in one training step, over all learners. SFT counts conversations, and DPO pairs.")
     num_minibatches: Setting[PositiveInt] = Setting(1,
-        "Gradient steps per epoch.")
+        "The number of minibatches, each one gradient step, that a batch is split into in each epoch.")
     max_tokens_per_micro_batch: Setting[PositiveInt] = Setting(4096,
-        "Bounds memory, and does not change the gradient. A shared prompt counts once. A longer sequence goes alone.")
+        "The most tokens in one forward and backward pass. It bounds memory, and does not change the gradient. "
+        "A shared prompt counts once, and a longer sequence gets a pass of its own.")
     loss_reduce_mode: Setting[Literal["token-mean", "seq-mean", "fixed-length"]] = Setting("token-mean",
-        "Average over all tokens; over each episode's, then over episodes; or divide by episodes × `fixed_length`.")
+        "How the tokens' losses are averaged: `token-mean` over all tokens, and `seq-mean` within each episode and "
+        "then over episodes. `fixed-length` divides their sum by episodes × `fixed_length`.")
     fixed_length: Setting[PositiveInt | None] = Setting(None,
-        "Dr. GRPO's constant. The default is `max_new_tokens`, or in SFT `max_total_len`.")
+        "The constant number of tokens per episode that the `fixed-length` loss divides by, as in Dr. GRPO. "
+        "None means `max_new_tokens`, or in SFT `max_total_len`.")
     weight_decay: Setting[NonNegativeFloat] = Setting(0.0,
         "The weight decay of the AdamW optimiser.")
 
@@ -109,11 +115,12 @@ class Checkpointing(Section):
     """Where and when the run saves itself."""
 
     save_path: Setting[Place | None] = Setting(None,
-        "The run's folder, for `global_step_N/`, logs and samples. A run that finds a checkpoint there resumes.")
+        "The run's folder, for its checkpoints (`global_step_N/`), logs and samples. "
+        "A run that finds a checkpoint there resumes from it. None saves nothing.")
     save_interval: Setting[PositiveInt | None] = Setting(50,
-        "Save every this many steps, besides the last.")
+        "The number of training steps between checkpoints. The last step is always saved, and with None only that one.")
     max_checkpoints: Setting[PositiveInt | None] = Setting(None,
-        "Keep only this many of the latest.")
+        "How many of the latest checkpoints are kept. None keeps all.")
 
 
 @section("reporting")
@@ -121,7 +128,7 @@ class LLMReporting(sections.Trackers):
     """Where each step is reported."""
 
     console: Setting[bool] = Setting(True,
-        "Print a line per step and per validation.")
+        "Print a line for each training step and each validation.")
 # fmt: on
 
 
