@@ -21,11 +21,13 @@ LLMS, OFFLINE = ("GRPO", "SFT", "DPO"), ("BC", "MARWIL", "IQL", "CQL", "TD3BC")
 OTHERS = tuple(algo for algo in ALGORITHMS if algo not in LLMS)
 HEAD = """# Results
 
-`algo.train()` returns a nested dict, into which goes what `algo.metrics` and callbacks log. Limits, plots and Tune name
-a key by its path, such as `env_runners/episode_return_mean`. A word in capitals stands for any name, and
-"All" for every algorithm that has that part.
+This page explains every key of the nested dict that `algo.train()` returns. What you log with `algo.metrics` or in a
+callback goes into that dict too. Stop conditions, plots and Tune name a key by its path, such as
+`env_runners/episode_return_mean`.
 
-`evaluation/env_runners` has the keys of `env_runners`, over exactly that evaluation's episodes.
+In the tables, a word in capitals, such as `MODULE`, stands for any name. "All" means every algorithm that has that part
+of the result. An evaluation reports the keys of `env_runners` under `evaluation/env_runners`, over exactly its own
+episodes.
 """
 
 
@@ -46,143 +48,254 @@ TABLES = [
         "",
         ALGORITHMS,
         {
-            "training_iteration": "Calls of `train()` so far",
-            "time_this_iter_s time_total_s": "Seconds inside `train()`",
-            "num_env_steps_sampled_lifetime": "Env steps handed to training so far. A reset is no step.",
+            "training_iteration": "The number of calls of `train()` so far.",
+            "time_this_iter_s time_total_s": "The seconds spent inside `train()`, in this iteration and in all so far.",
+            "num_env_steps_sampled_lifetime": (
+                "The number of env steps handed to training so far. A reset does not count as a step."
+            ),
             "exploitability": (
-                "With `report_exploitability`. In a [large game](games.md#exploitability) it is NaN, and every 50th "
-                "result has `best_response_winnings`."
+                "What a best response gains against the policy, averaged over the seats. It needs "
+                "`report_exploitability`. In a [large game](games.md#exploitability) it is NaN, and every 50th result "
+                "has `best_response_winnings` instead."
             ),
         },
     ),
     Table(
         "`env_runners`",
-        "BC's and MARWIL's runners read files, and a step is a row that was read. Their episode figures are those of "
-        "the latest evaluation in an env, and the `action` keys are in an [evaluation on data](offline.md#evaluation).",
+        "The env runners report these keys about the episodes that they play. In the offline algorithms they read "
+        "files instead, and a step is a row that was read. The episode figures are then those of the latest "
+        "evaluation in an env, and the `action_` keys come from an [evaluation on data](offline.md#evaluation).",
         "env_runners/",
         OTHERS,
         {
             "episode_return_mean episode_return_min episode_return_max": (
-                "Over the last 100 episodes, summed over agents. NaN until one ends."
+                "The mean, lowest and highest return of the last 100 episodes (`metrics_num_episodes_for_smoothing`), "
+                "summed over agents. They are NaN until an episode ends."
             ),
-            "episode_len_mean episode_len_min episode_len_max": "In env steps",
+            "episode_len_mean episode_len_min episode_len_max": (
+                "The mean, shortest and longest length of the recent episodes, in env steps."
+            ),
             "episode_success_rate episode_raw_return_mean": (
-                "If an episode's last info has `is_success`, or the return that `RecordEpisodeStatistics` saw"
+                "The share of recent episodes that succeeded, if an episode's last info has `is_success`; and their "
+                "mean return as `RecordEpisodeStatistics` saw it, if the env has that wrapper."
             ),
             "agent_episode_returns_mean/AGENT module_episode_returns_mean/MODULE": (
-                "In a multi-agent env. A module's agents are summed."
+                "The mean return of each agent, and of each module, in a multi-agent env. A module's return is the sum "
+                "over its agents."
             ),
-            "num_episodes num_episodes_lifetime": "Finished in this iteration, and so far",
-            "num_env_steps_sampled num_env_steps_sampled_lifetime": "In this iteration, and so far",
-            "lag_mean lag_max": "Batches between a fragment's request and its use",
+            "num_episodes num_episodes_lifetime": (
+                "The number of episodes that ended in this iteration, and in all so far."
+            ),
+            "num_env_steps_sampled num_env_steps_sampled_lifetime": (
+                "The number of env steps sampled in this iteration, and in all so far."
+            ),
+            "lag_mean lag_max": (
+                "How far sampling ran ahead of training: the mean and the largest number of batches between the "
+                "request for a fragment of experience and its use."
+            ),
             "num_fragments/started num_fragments/delivered num_fragments/dropped num_fragments/in_flight": (
-                "The first is the sum of the others."
+                "The number of sampling requests to the env runners that have been started, delivered or dropped so "
+                "far, or are still under way. `started` is the sum of the other three."
             ),
-            "num_episodes_cut": "In an evaluation, the episodes that were [cut](evaluation.md#episodes-that-never-end)",
-            "num_env_runner_restarts": "Runners replaced so far",
-            "num_passes_over_data": "Finished by the slowest reader",
-            "action_logp_mean module_action_logp_mean/MODULE": "The recorded actions' mean log-prob",
-            "action_accuracy module_action_accuracy/MODULE": "The share of greedy choices that are the recorded ones",
-            "action_squared_error module_action_squared_error/MODULE": "For continuous actions, scaled to [−1, 1]",
-            "num_episodes_read": "The episodes that the `action` keys cover",
+            "num_episodes_cut": (
+                "The number of an evaluation's episodes that were [cut off](evaluation.md#episodes-that-never-end) "
+                "before they ended."
+            ),
+            "num_env_runner_restarts": "The number of times that a failed env runner has been replaced so far.",
+            "num_passes_over_data": "The number of complete passes over the offline data, by the slowest reader.",
+            "action_logp_mean module_action_logp_mean/MODULE": (
+                "The mean log-probability that the policy gives to the recorded actions, overall and for each module."
+            ),
+            "action_accuracy module_action_accuracy/MODULE": (
+                "The share of steps at which the policy's most likely discrete action is the recorded one, overall and "
+                "for each module."
+            ),
+            "action_squared_error module_action_squared_error/MODULE": (
+                "The mean squared error between the policy's most likely continuous action and the recorded one, both "
+                "scaled to [−1, 1], overall and for each module."
+            ),
+            "num_episodes_read": (
+                "The number of recorded episodes that an evaluation on data computed its `action_` keys over."
+            ),
         },
     ),
     Table(
         "`learners/MODULE`",
-        "Only for modules that were trained in this iteration. Loss terms are those of the last minibatch, as in "
-        "RLlib. A language model's are the mean over its step's minibatches, and its module is `default_policy`.",
+        "Each module that was trained in this iteration has these keys. Loss terms are those of the last minibatch, "
+        "as in RLlib. A language model's are the mean over its step's minibatches, and its module is `default_policy`.",
         "learners/[^/]+/",
         ALGORITHMS,
         {
-            "compiled": "Whether the last epoch's gradient steps were [compiled](compiling.md)",
-            "total_loss": "What was minimised",
-            "policy_loss": "The policy's term",
-            "vf_loss": "The critic's term, before its weight",
-            "vf_loss_unclipped": "The same without `vf_clip_param`",
-            "vf_explained_var": "1 for a perfect critic, and 0 for a constant one",
-            "entropy": "The policy's mean entropy",
-            "curr_entropy_coeff": "Its weight in use",
-            "mean_kl_loss curr_kl_coeff": "The KL term and its weight. Both are 0 without `use_kl_loss`.",
-            "log_barrier": "With `log_barrier_coeff`: KL(uniform, policy), before its weight",
-            "approx_kl num_epochs_trained": "With `target_kl`: the KL estimate after the last epoch, and the epochs",
-            "OPTIMIZER_learning_rate": "Read from each optimiser after the update. A lone one is `default_optimizer`.",
-            "gradients_OPTIMIZER_global_norm": "Before clipping",
-            "num_module_steps_trained": "Rows given to updates. APPO counts each use, and a replay each draw.",
-            "num_module_steps_lost": "Rows that were lost with a dead runner",
-            "num_non_finite_gradients_skipped": "Minibatches that changed nothing for that reason",
-            "num_target_updates": "So far",
-            "replay_size": "Steps that can be drawn",
-            "qf_loss td_error_mean": "The critic's loss, and its mean absolute error",
-            "cql_loss": "The first critic's penalty, which `qf_loss` leaves out",
-            "qf_twin_loss": "The second critic's loss",
-            "qf_mean qf_min qf_max": "The values of the actions taken",
-            "epsilon": "The chance of a random action",
-            "alpha_value alpha_loss target_entropy": "The temperature, its loss, and the entropy that it aims for",
-            "moving_avg_sqd_adv_norm": "The running mean of squared advantages",
-            "kl_loss": "The KL to the reference, with a `kl_coeff`",
-            "distill_loss": "The divergence from the `teacher`, before its weight",
-            "chosen_reward rejected_reward": "`beta` times each reply's log-ratio to the reference",
-            "accuracy": "The share of pairs in which the chosen reply's reward is the higher",
-            "clip_fraction": "The share of sampled tokens that were clipped",
-            "mismatch_kl": "The mean of ρ − ln ρ − 1: how far the sampler was from the trainer",
-            "tokens_per_s tokens_per_s_per_learner": "The batch's tokens, prompts included, over the update's time",
+            "compiled": "Whether the last epoch's gradient steps were [compiled](compiling.md).",
+            "total_loss": "The loss that was minimised, with all its terms and their weights.",
+            "policy_loss": "The policy's term of the loss.",
+            "vf_loss": "The value function's term of the loss, before its weight is applied.",
+            "vf_loss_unclipped": "The value loss without the cap of `vf_clip_param`.",
+            "vf_explained_var": (
+                "The share of the value targets' variance that the value function explains: 1 for a perfect one, and 0 "
+                "for a constant one."
+            ),
+            "entropy": "The mean entropy of the policy's action distribution, in nats.",
+            "curr_entropy_coeff": "The current weight of the entropy bonus, from `entropy_coeff`.",
+            "mean_kl_loss curr_kl_coeff": (
+                "The mean KL divergence from the old policy to the new one, and the current weight of the penalty on "
+                "it. Both are 0 without `use_kl_loss`."
+            ),
+            "log_barrier": (
+                "The penalty KL(uniform ‖ policy), before its weight is applied. It needs a `log_barrier_coeff`."
+            ),
+            "approx_kl num_epochs_trained": (
+                "The estimated KL divergence from the sampling policy after the last epoch, and the number of epochs "
+                "that the update ran. They need a `target_kl`."
+            ),
+            "OPTIMIZER_learning_rate": (
+                "Each optimiser's learning rate after the update. A module's only optimiser is named "
+                "`default_optimizer`."
+            ),
+            "gradients_OPTIMIZER_global_norm": "The norm of all of an optimiser's gradients, before clipping.",
+            "num_module_steps_trained": (
+                "The number of steps of experience, or a language model's tokens, that this iteration trained on. APPO "
+                "counts each use of a step, and an algorithm with a replay buffer each draw."
+            ),
+            "num_module_steps_lost": "The number of sampled steps that were lost because their env runner died.",
+            "num_non_finite_gradients_skipped": (
+                "The number of gradient steps that were skipped because a gradient was NaN or infinite."
+            ),
+            "num_target_updates": "The number of updates of the target network so far.",
+            "replay_size": "The number of steps in the replay buffer that can be drawn.",
+            "qf_loss td_error_mean": (
+                "The loss of the critic, or of the first of two, and the critics' mean absolute TD error. With "
+                "`num_atoms` above 1, the error is the cross-entropy."
+            ),
+            "cql_loss": "The first critic's conservative penalty, times `min_q_weight`. `qf_loss` leaves it out.",
+            "qf_twin_loss": "The loss of the second critic, with `twin_q`.",
+            "qf_mean qf_min qf_max": "The mean, lowest and highest Q-value of the minibatch's actions.",
+            "epsilon": "The current probability of a random action in ε-greedy exploration.",
+            "alpha_value alpha_loss target_entropy": (
+                "The entropy temperature α, the loss that tunes it, and the policy's entropy that it aims for."
+            ),
+            "moving_avg_sqd_adv_norm": (
+                "The running mean of squared advantages, by whose square root advantages are divided."
+            ),
+            "kl_loss": (
+                "The estimated KL divergence from the reference model, before its weight is applied. It needs a "
+                "`kl_coeff`."
+            ),
+            "distill_loss": "The divergence from the `teacher` model, before its weight is applied.",
+            "chosen_reward rejected_reward": (
+                "DPO's implicit reward of the chosen and of the rejected replies: `beta` times a reply's "
+                "log-probability ratio to the reference model."
+            ),
+            "accuracy": "The share of pairs in which the chosen reply has the higher implicit reward.",
+            "clip_fraction": "The share of sampled tokens that the policy loss clipped, capped or masked.",
+            "mismatch_kl": (
+                "The estimated KL divergence between the policy that sampled the tokens and the one being trained: the "
+                "mean of ρ − ln ρ − 1, where ρ is a token's trained probability over its sampled one."
+            ),
+            "tokens_per_s tokens_per_s_per_learner": (
+                "The batch's tokens, prompts included, per second of the update, in total and for each learner."
+            ),
         },
     ),
     Table(
         "`league`",
-        "With [`self_play()`](multi-agent.md#the-league), or a language model's [game](llm-games.md).",
+        "A run has these keys with [`self_play()`](multi-agent.md#the-league), or when a language model plays a "
+        "[game](llm-games.md). `main` is the player that is being trained.",
         "league/",
         (*(algo for algo in OTHERS if algo not in (*OFFLINE, "TD3")), "GRPO"),
         {
-            "size": "The number of opponents",
-            "win_rate": "`main`'s score in its last 200 league games since the last snapshot. A draw is half.",
-            "elo/MODULE": "With `random` at 0",
-            "players win_matrix": "Row i's score against column j, in the order of `players`. NaN if they never met.",
+            "size": "The number of opponents in the league.",
+            "win_rate": (
+                "The win rate of `main` in its last 200 league games since the last snapshot. A draw counts half."
+            ),
+            "elo/MODULE": "Each player's Elo rating, on a scale where the first opponent, usually `random`, has 0.",
+            "players win_matrix": (
+                "The players' names, and their win rates: row i, column j is that of player i against player j, in the "
+                "order of `players`. It is NaN if they never met."
+            ),
         },
     ),
     Table(
         "Language models",
-        "A validation is in the first result after its end.",
+        "One iteration is one training step. Validation runs beside training, and its figures appear under "
+        "`evaluation` in the first result after it ends.",
         "",
         LLMS,
         {
-            "timers/sample_s timers/broadcast_s timers/validation_wait_s": "Seconds that the step waited for each",
-            "timers/learn_s timers/save_s": "Seconds of the update, and of a save after the step before",
-            "evaluation/version evaluation/time_s": "The step that a validation's weights were of, and its seconds",
+            "timers/sample_s timers/broadcast_s timers/validation_wait_s": (
+                "The seconds that the training step waited for its batch of rollouts, for the generators to load the "
+                "new weights, and for a validation."
+            ),
+            "timers/learn_s timers/save_s": (
+                "The seconds that the update took, and that saving a checkpoint took after the previous step."
+            ),
+            "evaluation/version evaluation/time_s": (
+                "The training step whose weights a validation used, and the seconds that the validation took."
+            ),
         },
     ),
     Table(
         "A language model's `env_runners`",
-        "GRPO's cover the groups that were trained on or dropped in this step.",
+        "GRPO's keys cover the groups that were trained on or dropped in this step. A group is the episodes of one "
+        "prompt.",
         "env_runners/",
         LLMS,
         {
-            "episode_return_mean": "`overall/reward_mean`",
-            "num_episodes num_failed num_tokens_sampled": "Counts",
-            "num_flagged/FILTER": "Episodes that each [filter](llm.md#filters) flagged",
-            "num_dropped/CAUSE": "Episodes not trained on: `failed`, `too_old`, `no_turn` or a filter's name",
-            "num_episodes_lifetime/STATE": "`started` = `trained` + `dropped` + `in_flight`",
-            "staleness_mean staleness_max": "Steps since the oldest fresh-pool token of each trained episode",
-            "stale_turn_rate": "The share of turns from the stale pool",
-            "tokens_per_s tokens_per_s_per_generator": "Sampled tokens over the wall time since the last result",
-            "num_env_steps_sampled_lifetime": "Turns trained on",
-            "epochs": "Passes over the data so far",
+            "episode_return_mean": (
+                "The mean reward of an episode, with all tasks weighted equally. It equals `overall/reward_mean`."
+            ),
+            "num_episodes num_failed num_tokens_sampled": (
+                "The number of episodes, of those that failed with an error, and of tokens that the model sampled."
+            ),
+            "num_flagged/FILTER": "The number of episodes that each [filter](llm.md#filters) flagged.",
+            "num_dropped/CAUSE": (
+                "The number of episodes that were not trained on, by cause: `failed` for an error, `too_old` for "
+                "`max_off_policy_steps`, `no_turn` for a game that ended before the player moved, or a filter's name."
+            ),
+            "num_episodes_lifetime/STATE": (
+                "The number of episodes so far in each state. `started` is the sum of `trained`, `dropped` and "
+                "`in_flight`."
+            ),
+            "staleness_mean staleness_max": (
+                "The mean and the largest age of the trained episodes: the training steps since the weights that "
+                "sampled an episode's oldest token. Tokens from the stale pool do not count."
+            ),
+            "stale_turn_rate": "The share of turns that the stale pool of `rollout_stale_ratio` answered.",
+            "tokens_per_s tokens_per_s_per_generator": (
+                "The tokens sampled per second of wall time since the last result, in total and for each generator."
+            ),
+            "num_env_steps_sampled_lifetime": "The number of the model's turns that have been trained on so far.",
+            "epochs": "The number of passes over the data so far, which may be a fraction.",
         },
     ),
     Table(
         "`env_runners/tasks/TASK`",
-        "Over the episodes that did not fail. `env_runners/overall` has the unweighted mean of the tasks.",
+        "Each of GRPO's tasks has these keys, over its episodes that did not fail. `env_runners/overall` has the same "
+        "keys, as the unweighted mean over the tasks.",
         "env_runners/(overall|tasks/[^/]+)/",
         ("GRPO",),
         {
-            "reward_mean reward_best_of_n": "The mean reward, and the mean of each group's best",
-            "pass_rate pass_at/K": "The share that reach `pass_reward`, and the unbiased chance that one of K does",
-            "unequal_groups": "The share of groups whose rewards differ",
-            "advantage_mean advantage_std": "Over episodes",
-            "turns_mean sampled_tokens_mean sequence_len_mean sequence_len_max": "Lengths",
-            "truncated_rate incomplete_rate": "The shares that a token limit cut, and that the env did not end",
-            "failed_rate": "As a share of all episodes",
-            "metrics/NAME": "Each reward function's value, and the env's own metrics",
+            "reward_mean reward_best_of_n": "The mean reward of an episode, and the mean of each group's best reward.",
+            "pass_rate pass_at/K": (
+                "The share of episodes whose reward reaches the task's `pass_reward`, and pass@K: the unbiased "
+                "estimate of the chance that at least one of a prompt's K episodes does."
+            ),
+            "unequal_groups": (
+                "The share of groups whose episodes did not all get the same reward. Only those give a learning signal."
+            ),
+            "advantage_mean advantage_std": "The mean and the standard deviation of the episodes' advantages.",
+            "turns_mean sampled_tokens_mean sequence_len_mean sequence_len_max": (
+                "The mean number of the model's turns and of its sampled tokens in an episode, and the mean and the "
+                "largest length of an episode's longest sequence, in tokens with its prompt."
+            ),
+            "truncated_rate incomplete_rate": (
+                "The share of episodes in which a token limit cut a reply or the conversation, and the share that a "
+                "limit stopped before their task was complete."
+            ),
+            "failed_rate": "The share of all the task's episodes that failed with an error.",
+            "metrics/NAME": (
+                "The mean value of each reward function, before its weight, and of each metric that the env reports."
+            ),
         },
     ),
 ]
