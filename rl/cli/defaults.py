@@ -75,5 +75,3 @@ def _set_up_game(config: AlgorithmConfig, env: Any, stop_steps: int | None) -> N
 def _set_up_search(config: AlgorithmConfig, env: Any, horizon: int) -> None:
     symmetries = SYMMETRIES.get(env.game.get_type().short_name, [])
     config.training(lr=[[0, 3e-3], [horizon / 2, 1e-3], [horizon, 5e-5]], symmetries=symmetries)
-    if config.use_league:  # Its league only serves the rating, and half of such a game's moves teach nothing.
-        config.self_play(self_play_ratio=0.95, max_league_size=2)

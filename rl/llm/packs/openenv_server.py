@@ -10,6 +10,7 @@ import httpx
 from rl.llm.packs.common import package, seeded_rows, task_options
 from rl.llm.tasks.env import Message, Step, TextEnv
 from rl.llm.tasks.task import Task
+from rl.llm.tasks.tools import INVALID_CALL, call_tools
 
 SCHEMA_TIMEOUT_S = 30.0
 ACT = "act"
@@ -56,6 +57,8 @@ class OpenEnvSession(TextEnv):
         if self._text_field:
             text, reward, done = await self._act({self._text_field: message["content"]})
             return Step([{"role": "user", "content": text}], reward, done)
+        if message.get(INVALID_CALL):
+            return Step(await call_tools(message, []), 0.0, False)
         answers, total, done = [], 0.0, False
         for call in message.get("tool_calls") or ():
             name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])

@@ -184,6 +184,11 @@ def test_openenv_offers_an_mcp_envs_tools(openenv_server):
     (rollout,) = validated(task, lambda text, rng: "ok" if "HEY" in text else call("shout", '{"text": "hey"}'))
     assert (rollout.turns, rollout.status) == (2, "completed")
 
+    def stumbles(text, rng):
+        return "ok" if "HEY" in text else call("shout", '{"text": "hey"}' if "could not be read" in text else '{"te')
+
+    assert [rollout.turns for rollout in validated(task, stumbles)] == [3]
+
 
 TASKSET = """
 import openai
