@@ -18,6 +18,7 @@ LLM = [
 ]
 ONNX = ["onnx>=1.16", "onnxruntime>=1.18", "onnxscript>=0.3"]
 MINARI = ["minari[hdf5]>=0.5"]
+DOCS = ["mkdocs>=1.6,<2", "mkdocstrings-python>=2.0", "pymdown-extensions>=10"]
 SIMULATORS = ["ale-py>=0.12", "lbforaging", "minatar", "minigrid", "mpe2", "vmas"]  # Tests train on these.
 DEV = [
     *SIMULATORS,
@@ -64,6 +65,7 @@ setup(
     install_requires=[
         "annotated-types>=0.6",
         "cloudpickle>=2.2",
+        "filelock>=3.30",
         "gymnasium>=1.1",
         "jax>=0.10",
         "libcst>=1.4",
@@ -89,6 +91,7 @@ setup(
         "llm": LLM,
         "onnx": ONNX,
         "minari": MINARI,
+        "docs": DOCS,
         "dev": RLLIB + VIDEO + LLM + ONNX + MINARI + DEV,
     },
     entry_points={"console_scripts": ["rl = rl.cli.main:main"]},

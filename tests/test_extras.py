@@ -74,4 +74,5 @@ assert "PPO" in dir(rl) and not {{"GRPO", "llm"}} & {{*dir(rl)}}
 
 
 def test_the_extras_are_those_of_setup_py():
-    assert {*EXTRAS, "dev"} == set(re.findall(r'^ {8}"(\w+)": [A-Z]', (ROOT / "setup.py").read_text(), re.MULTILINE))
+    declared = re.findall(r'^ {8}"(\w+)": [A-Z]', (ROOT / "setup.py").read_text(), re.MULTILINE)
+    assert {*EXTRAS, "dev", "docs"} == set(declared)

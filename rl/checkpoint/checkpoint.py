@@ -7,7 +7,7 @@ import pickle
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from rl.checkpoint import durable, moved, names, rows_file
 from rl.checkpoint.encoding import Code, Encoder, decode
 from rl.checkpoint.trust import name_needing_trust
 from rl.runtime import imports
+from rl.runtime.system import IN_USE, IS_WINDOWS, patiently
 
 FORMAT_VERSION = 3
 FORMAT_WITHOUT_ROWS = 2  # Format 3 adds only the file of a replay, so the others stay readable to earlier releases.
@@ -60,12 +61,12 @@ def write(path: str | os.PathLike[str], state: Any, objects: dict[str, Any]) -> 
         parts = _write_parts(scratch, state, objects)
         if is_new:
             durable.sync(scratch)
-            scratch.rename(path)
+            patiently(scratch.rename, path)
         else:
             for name in parts:
-                (scratch / name).replace(path / name)
+                _move_part(scratch / name, path / name)
             durable.sync(path)
-            (scratch / MANIFEST).replace(path / MANIFEST)
+            patiently((scratch / MANIFEST).replace, path / MANIFEST)
         durable.sync(path.parent if is_new else path)
     except (OSError, SafetensorError) as error:
         message = f"The checkpoint could not be written to {path} ({error}). Any earlier one is unchanged."
@@ -73,7 +74,8 @@ def write(path: str | os.PathLike[str], state: Any, objects: dict[str, Any]) -> 
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     for old in [file for file in path.iterdir() if _PART.fullmatch(file.name) and file.name not in parts]:
-        old.unlink()
+        with suppress(*IN_USE):  # The next save tries again.
+            old.unlink()
     return path
 
 
@@ -177,6 +179,8 @@ class Checkpoint:
                 raise ValueError(f"{path.name} does not match its checksum")
         self._document = json.loads(paths["state"].read_bytes())
         self._tensors = load_file(paths["tensors"])
+        if IS_WINDOWS:  # Whatever kept one of the mapped tensors would keep the folder from being removed.
+            self._tensors = {name: tensor.clone() for name, tensor in self._tensors.items()}
         code = paths["code"] if self._document["code"] else None
         self._pickles = code.read_bytes() if code and self.trust else b""
 
@@ -256,7 +260,7 @@ def _write_parts(folder: Path, state: Any, objects: dict[str, Any]) -> list[str]
         spans.append([len(pickles), len(pickles) + len(pickled)])
         pickles += pickled
     document |= {"code": spans, "import_from": imports.folders if spans else []}
-    (folder / "state").write_text(json.dumps(document, allow_nan=False))
+    (folder / "state").write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
     save_file(encoder.tensors, folder / "tensors")
     shutil.copymode(folder / "state", folder / "tensors")  # Safetensors makes a file that only its owner can read.
     if spans:
@@ -268,11 +272,20 @@ def _write_parts(folder: Path, state: Any, objects: dict[str, Any]) -> list[str]
         durable.sync(folder / role)
         checksum, size = _checksum(folder / role), (folder / role).stat().st_size
         files[role] = {"name": f"{role}-{checksum[:12]}.{SUFFIXES[role]}", "bytes": size, "sha256": checksum}
-        (folder / role).rename(folder / str(files[role]["name"]))
+        patiently((folder / role).rename, folder / str(files[role]["name"]))
     version = FORMAT_VERSION if encoder.rows else FORMAT_WITHOUT_ROWS
-    (folder / MANIFEST).write_text(json.dumps({"format_version": version, "files": files}, indent=2) + "\n")
+    manifest = json.dumps({"format_version": version, "files": files}, indent=2)
+    (folder / MANIFEST).write_text(manifest + "\n", encoding="utf-8")
     durable.sync(folder / MANIFEST)
     return [str(listed["name"]) for listed in files.values()]
+
+
+def _move_part(new: Path, path: Path) -> None:
+    try:
+        new.replace(path)
+    except IN_USE:  # A part that has not changed keeps its name, and a reader may have it open.
+        if not (path.exists() and _checksum(path) == _checksum(new)):
+            patiently(new.replace, path)
 
 
 def _checksum(path: Path) -> str:

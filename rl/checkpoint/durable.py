@@ -2,14 +2,17 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
+
+from rl.runtime.system import IN_USE, IS_WINDOWS, patiently
 
 
 def sync(path: Path) -> None:
     """Put a file's content, or a folder's names, on the disk."""
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder, and syncs only what is open for writing.
+    if IS_WINDOWS and path.is_dir():  # Windows cannot open a folder, and syncs only what is open for writing.
         return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if IS_WINDOWS else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -21,15 +24,16 @@ def replace_file(path: Path, content: bytes) -> None:
     try:
         new.write_bytes(content)
         sync(new)
-        new.replace(path)
+        patiently(new.replace, path)
     finally:
         new.unlink(missing_ok=True)
     sync(path.parent)
 
 
 def remove_folder(path: Path) -> None:
-    """It loses its name first, so that nobody finds a part of it."""
+    """It loses its name first, so that nobody finds a part of it. On Windows, one that is in use stays whole."""
     hidden = path.with_name(f".{path.name}.removing")
     shutil.rmtree(hidden, ignore_errors=True)
-    path.rename(hidden)
+    with suppress(*IN_USE):
+        path.rename(hidden)
     shutil.rmtree(hidden, ignore_errors=True)

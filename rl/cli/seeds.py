@@ -13,6 +13,8 @@ import time
 from collections import deque
 from pathlib import Path
 
+import psutil
+
 from rl.checkpoint import durable
 from rl.cli.plan import Plan, make_plan
 from rl.config.documents import to_yaml
@@ -20,11 +22,13 @@ from rl.run.console import print_pointers
 from rl.run.fitting import subject_of
 from rl.run.folder import RESOLVED, SEED_PREFIX, choose_folder, seed_folders
 from rl.run.signals import on_stop_signals
+from rl.runtime.system import IS_WINDOWS
 from rl.runtime.threads import available_cores
 
 PARENT = "RL_SEED_OF_PARENT"
 # What a resumed seed is told, as `rl train` spells it. It changes its own resolved.yaml, once that is safe.
 _PASSED_ON = ("stop_return", "stop_steps", "stop_seconds", "stop_iterations", "checkpoint_every", "keep", "best_by")
+_INTERRUPTED = (130, 0xC000013A)  # Our exit status after Ctrl-C, and that of Windows for a process without a handler.
 _printing = threading.Lock()
 
 
@@ -73,8 +77,14 @@ def stop_with_parent() -> None:
         os.read(0, 1)
         os.kill(os.getpid(), signal.SIGHUP if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else signal.SIGTERM)
 
-    if os.environ.pop(PARENT, None):
-        threading.Thread(target=watch, name="parent", daemon=True).start()
+    def watch_on_windows() -> None:
+        """There, a pending read of the input blocks other uses of it, and `os.kill` runs no handler."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+        signal.raise_signal(signal.SIGTERM)
+
+    if parent := int(os.environ.pop(PARENT, 0)):
+        threading.Thread(target=watch_on_windows if IS_WINDOWS else watch, name="parent", daemon=True).start()
 
 
 def _resumed(args: argparse.Namespace) -> tuple[Path, Plan, list[str]]:
@@ -94,12 +104,14 @@ def _train(runs: dict[int, list[str]], at_once: int, threads: int) -> tuple[dict
     """The exit status of each seed that was started, and whether a signal came."""
     waiting, statuses, signals = deque(runs), dict[int, int](), list[int]()
     running: dict[int, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
-    environment = {"OMP_NUM_THREADS": str(threads), **os.environ, PARENT: "1", "PYTHONUNBUFFERED": "1"}
+    environment = {"OMP_NUM_THREADS": str(threads), **os.environ, PARENT: str(os.getpid())}
+    environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
     def pass_on(number: int, _: object) -> None:
         signals.append(number)
-        for process, _ in list(running.values()):
-            process.send_signal(number)
+        if not IS_WINDOWS:  # There they share our console, which has told them itself.
+            for process, _ in list(running.values()):
+                process.send_signal(number)
 
     with on_stop_signals(pass_on):
         while running or (waiting and not signals):
@@ -111,12 +123,12 @@ def _train(runs: dict[int, list[str]], at_once: int, threads: int) -> tuple[dict
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
-                    start_new_session=True,  # Or it would get each Ctrl-C twice.
+                    start_new_session=not IS_WINDOWS,  # Or it would get each Ctrl-C twice.
                 )
                 running[seed] = process, threading.Thread(target=_relay, args=(seed, process), daemon=True)
                 running[seed][1].start()
                 if signals:
-                    process.send_signal(signals[0])
+                    process.send_signal(signal.SIGTERM if IS_WINDOWS else signals[0])
                 continue
             time.sleep(0.05)
             for seed in [seed for seed, (process, _) in running.items() if process.poll() is not None]:
@@ -124,7 +136,7 @@ def _train(runs: dict[int, list[str]], at_once: int, threads: int) -> tuple[dict
                 relay.join(1)
                 assert process.stdin
                 process.stdin.close()
-                was_starting = signals and process.returncode in (130, *(-number for number in signals))
+                was_starting = signals and process.returncode in (*_INTERRUPTED, *(-number for number in signals))
                 statuses[seed] = 0 if was_starting and len(signals) == 1 else process.returncode
     return statuses, bool(signals)
 

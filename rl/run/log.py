@@ -6,20 +6,23 @@ import logging
 import math
 import os
 import shutil
+from contextlib import ExitStack
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import lock_descriptor
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
 from rl.metrics import flatten
 from rl.run.results import RESULTS, read_results
+from rl.runtime.system import IS_WINDOWS
 
 logger = logging.getLogger(__name__)
 
-SUPERSEDED = "superseded.jsonl"
+SUPERSEDED, LOCK = "superseded.jsonl", ".lock"
 
 
 class RunLog:
@@ -30,11 +33,13 @@ class RunLog:
 
     def __init__(self, path: Path, iteration: int = 0, step_key: str = "num_env_steps_sampled_lifetime") -> None:
         path.mkdir(parents=True, exist_ok=True)
-        self._results, self._step_key = (path / RESULTS).open("ab", buffering=0), step_key
+        self._step_key = step_key
         self._drawn: Any = None
         self.last: dict[str, Any] = {}
-        try:
-            _lock(self._results, path)
+        with ExitStack() as files:
+            self._results = files.enter_context((path / RESULTS).open("ab", buffering=0))
+            # A lock on Windows keeps readers out too. Elsewhere, the results are what earlier releases lock.
+            _lock(files.enter_context((path / LOCK).open("ab")) if IS_WINDOWS else self._results, path)
             size = 0
             for result, end in read_results(path / RESULTS):
                 if result["training_iteration"] <= iteration:
@@ -44,9 +49,7 @@ class RunLog:
             first_step = self.last[step_key] + 1 if self.last else 0
             has_events = any(path.glob("events.out.tfevents.*"))
             self._board: Any = SummaryWriter(str(path), flush_secs=10, purge_step=first_step if has_events else None)
-        except BaseException:
-            self._results.close()
-            raise
+            self._files = files.pop_all()
 
     def log(self, result: dict[str, Any]) -> None:
         line = json.dumps(jsonable(result)).encode() + b"\n"
@@ -69,7 +72,7 @@ class RunLog:
         self._board.flush()
 
     def close(self) -> None:
-        with self._results:
+        with self._files:
             if self._drawn:
                 self._draw_win_matrix()
             self._board.close()
@@ -106,12 +109,9 @@ def _set_aside(folder: Path, size: int) -> None:
 
 def _lock(file: Any, folder: Path) -> None:
     try:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise ValueError(f"Another process is training in {folder}. End it first.") from None
-    except (OSError, ImportError) as error:  # Some network file systems have no such locks, nor has Windows.
+        if not lock_descriptor(file.fileno(), blocking=False):
+            raise ValueError(f"Another process is training in {folder}. End it first.")
+    except OSError as error:  # Some network file systems have no such locks.
         logger.warning("%s cannot be locked (%s). Make sure that no other process is training in it.", folder, error)
 
 

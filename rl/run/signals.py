@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none.
+BREAK = getattr(signal, "SIGBREAK", None)  # Only Windows has it, where SIGTERM cannot be sent to another process.
 
 
 @contextmanager
@@ -15,7 +16,7 @@ def on_stop_signals(handler: Callable[..., Any] = signal.default_int_handler) ->
 
     Under `nohup`, a closed terminal stays ignored. Only the main thread gets signals, so elsewhere this does nothing.
     """
-    numbers = [signal.SIGINT, signal.SIGTERM]
+    numbers = [signal.SIGINT, signal.SIGTERM, *([BREAK] if BREAK else [])]
     if HANGUP and signal.getsignal(HANGUP) is not signal.SIG_IGN:
         numbers.append(HANGUP)
     with ExitStack() as exits:

@@ -10,6 +10,7 @@ from rl.checkpoint.checkpoint import read_best
 from rl.checkpoint.durable import replace_file, sync
 from rl.data.text import as_text
 from rl.run.retention import NumberedFolders
+from rl.runtime.system import patiently
 
 MARKER, STATE, PREFIX = "latest_checkpointed_iteration.txt", "trainer_state", "global_step_"
 
@@ -59,8 +60,8 @@ class StepFolders:
             for path in (*(scratch / "new").rglob("*"), scratch / "new"):
                 sync(path)
             if final.exists():  # Saved twice, or left by a run that was taken back to an earlier step.
-                final.rename(scratch / "old")
-            (scratch / "new").rename(final)
+                patiently(final.rename, scratch / "old")
+            patiently((scratch / "new").rename, final)
             replace_file(self.root / MARKER, str(step).encode())
             self.prune(step)
         finally:

@@ -12,8 +12,10 @@ import torch
 import torch.distributed as dist
 
 from rl.runtime.local import LocalRuntime
+from rl.runtime.system import IS_WINDOWS
 
 _GLOO_INTERFACE = "GLOO_SOCKET_IFNAME"
+_LIBUV = not IS_WINDOWS  # Torch's builds for Windows may lack it.
 _own_host: str | None = None  # The address that this process joined its group on.
 
 
@@ -51,7 +53,9 @@ def open_rendezvous(host: str, timeout_s: float) -> dist.TCPStore:
     """Where the ranks meet, for as long as the result is kept. It listens on `host` alone."""
     listener = socket.create_server((host, 0))
     port, timeout = listener.getsockname()[1], timedelta(seconds=timeout_s)
-    return dist.TCPStore(host, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach())
+    return dist.TCPStore(
+        host, port, is_master=True, timeout=timeout, master_listen_fd=listener.detach(), use_libuv=_LIBUV
+    )
 
 
 def join(place: GroupPlace, device: torch.device, timeout_s: float) -> None:
@@ -60,7 +64,7 @@ def join(place: GroupPlace, device: torch.device, timeout_s: float) -> None:
     _own_host, timeout = place.node_address() if place.node_address else None, timedelta(seconds=timeout_s)
     # Counts and flags go through gloo, so that reading them never waits for a GPU.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    store = dist.TCPStore(*place.rendezvous, timeout=timeout) if place.rendezvous else None
+    store = dist.TCPStore(*place.rendezvous, timeout=timeout, use_libuv=_LIBUV) if place.rendezvous else None
     with _listening_on_own_host():
         dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=timeout)
 

@@ -59,6 +59,6 @@ class Restartable(Generic[W]):
         self.worker = self._start(self.restarts)
 
     def _warn(self, failure: Exception) -> None:
-        """Below its first line, the report of a death holds Ray's ids and guesses. The last failure's is shown whole."""
+        """Below its first line, a death's report holds Ray's ids and guesses. The last failure's is shown whole."""
         report = str(failure).partition("\n")[0] if isinstance(failure, WorkerDied) else failure
         logger.warning("%s failed and is being replaced: %s", self.name, report)

@@ -3,7 +3,9 @@
 import contextlib
 import math
 import os
+import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -31,14 +33,17 @@ class Service:
     ends: bool = True
 
     def start(self) -> Self:
-        environment = {**os.environ, **self.environment, SUPERVISOR_PID: str(os.getpid()), "PYTHONUNBUFFERED": "1"}
+        environment = {**os.environ, **self.environment, SUPERVISOR_PID: str(os.getpid())}
+        environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
         self.process = subprocess.Popen(
             self.command,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,  # Ctrl-C is for the supervisor, which stops them in order.
+            # Ctrl-C is for the supervisor, which stops them in order. Windows heeds the flag, and others the session.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.say(f"started as process {self.process.pid}")
         self.relay = threading.Thread(target=self._relay, args=[self.process], daemon=True)
@@ -50,7 +55,11 @@ class Service:
             print(f"[{self.name}] {line}", flush=True)
 
     def stop(self, timeout: float = STOP_TIMEOUT_S) -> None:
-        self.process.terminate()
+        if sys.platform == "win32":  # There, `terminate` would leave it no time to save.
+            with contextlib.suppress(OSError):  # Without a console, it is killed at the timeout.
+                self.process.send_signal(signal.CTRL_BREAK_EVENT)
+        else:
+            self.process.terminate()
         try:
             self.process.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -1,6 +1,5 @@
 """Versions in a shared folder, as safetensors and JSON. A version exists once its manifest does."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -15,10 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import lock_descriptor
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from rl.runtime import Ref
+from rl.runtime.system import patiently
 from rl.weights.handle import WeightsHandle
 from rl.weights.layout import Layout
 from rl.weights.packing import Bucket, Packed
@@ -73,9 +74,9 @@ class FolderTransport:
                 shutil.rmtree(folder, ignore_errors=True)  # A dead writer may have begun this version.
                 folder.mkdir(parents=True, exist_ok=True)
                 for file in files:
-                    file.path.rename(folder / file.path.name)
-                (folder / "draft").write_text(json.dumps(manifest | packed.layout.to_json()))
-                (folder / "draft").rename(folder / MANIFEST)
+                    patiently(file.path.rename, folder / file.path.name)
+                (folder / "draft").write_text(json.dumps(manifest | packed.layout.to_json()), encoding="utf-8")
+                patiently((folder / "draft").rename, folder / MANIFEST)
                 self._evict(key, keep)
                 return version
         finally:
@@ -139,8 +140,8 @@ class FolderTransport:
     def _remove(self, key: str, versions: list[int]) -> None:
         for number in versions:
             folder = self._folder(key) / str(number)
-            (folder / MANIFEST).unlink(missing_ok=True)  # First, so that no partial version is ever listed.
-            shutil.rmtree(folder, ignore_errors=True)  # NFS keeps open files; a later commit tries again.
+            patiently((folder / MANIFEST).unlink, missing_ok=True)  # First, so that no partial version is listed.
+            shutil.rmtree(folder, ignore_errors=True)  # NFS and Windows keep open files; a later commit tries again.
 
     def _sweep_staging(self, ours: set[Path]) -> None:
         """Remove what a refused commit of ours, or a dead writer, left behind."""
@@ -154,11 +155,8 @@ class FolderTransport:
         """One writer at a time. The system frees the lock if its holder dies."""
         self._root.mkdir(parents=True, exist_ok=True)
         deadline = time.monotonic() + self._timeout
-        with open(self._root / "lock", "a") as lock:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
+        with open(self._root / "lock", "ab") as lock:
+            while not lock_descriptor(lock.fileno(), blocking=False):
                 if time.monotonic() > deadline:
                     raise TimeoutError(
                         f"Gave up after {self._timeout:g} s of waiting for another writer to release "
@@ -187,7 +185,7 @@ class _File:
 
 def _read_manifest(path: Path) -> Packed:
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = json.loads(patiently(path.read_bytes))
         if (found := manifest["format_version"]) == FORMAT_VERSION:
             layout = Layout.from_json(manifest)
             if not layout.first_incomplete():

@@ -57,3 +57,12 @@ def test_a_folder_that_cannot_be_locked_is_used_with_a_warning(tmp_path, monkeyp
     with opened(tmp_path, saved := [], every=1) as run:
         run.record({STEP: 1})
     assert saved == [1] and "cannot be locked" in caplog.text
+
+
+def test_the_lock_is_the_one_that_earlier_releases_take(tmp_path):
+    with opened(tmp_path, []), (tmp_path / "result.jsonl").open("ab") as theirs, pytest.raises(BlockingIOError):
+        fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with (tmp_path / "result.jsonl").open("ab") as theirs:
+        fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with pytest.raises(ValueError, match="Another process is training"), opened(tmp_path, []):
+            pass

@@ -1,5 +1,6 @@
 """Running a function on the main thread, the only one on which Python lets it set a timeout by signal."""
 
+import _thread
 import asyncio
 import contextlib
 import queue
@@ -97,17 +98,19 @@ def serve(seconds: float) -> None:
 @contextlib.contextmanager
 def _deadline(timeout_s: float) -> Iterator[None]:
     """By a signal other than the alarm, which is the function's own."""
-    if sys.platform == "win32":
-        yield
-        return
     armed = True
 
     def interrupt(*_: Any) -> None:
         if armed:
             raise _Interrupt
 
-    before = signal.signal(signal.SIGVTALRM, interrupt)
-    timer = threading.Timer(timeout_s, signal.pthread_kill, [threading.get_ident(), signal.SIGVTALRM])
+    if hasattr(signal, "pthread_kill"):
+        number = signal.SIGVTALRM
+        timer = threading.Timer(timeout_s, signal.pthread_kill, [threading.get_ident(), number])
+    else:  # On Windows the signal is only simulated, so it interrupts Python code and not a call that blocks.
+        number = signal.SIGABRT
+        timer = threading.Timer(timeout_s, _thread.interrupt_main, [number])
+    before = signal.signal(number, interrupt)
     timer.start()
     try:
         yield
@@ -115,4 +118,4 @@ def _deadline(timeout_s: float) -> Iterator[None]:
         armed = False
         timer.cancel()
         timer.join()
-        signal.signal(signal.SIGVTALRM, before)
+        signal.signal(number, signal.SIG_DFL if before is None else before)
