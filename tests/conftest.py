@@ -43,6 +43,11 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    if mark := item.get_closest_marker("gpus"):
+        import torch
+
+        if (found := torch.cuda.device_count()) < mark.args[0]:
+            pytest.skip(f"There are {found} CUDA devices, and it needs {mark.args[0]}.")
     if item.get_closest_marker("ray"):
         from rl.runtime import ray_session
 
