@@ -31,9 +31,9 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.stem
-    )
+    """The tutorial's blocks depend on each other, so tests/systems/test_tutorial.py follows it."""
+    pages = [page for page in PAGES if blocks(page, language) and page.stem != "tutorial"]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
 @pages_with("python")
@@ -79,6 +79,12 @@ def test_links_lead_somewhere(page):
                 re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
                 for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             ]
+
+
+@pytest.mark.parametrize("contents", ["mkdocs.yml", "docs/index.md"])
+def test_every_page_is_in_the_table_of_contents(contents):
+    listed = re.findall(r"[\w-]+\.md", (ROOT / contents).read_text(encoding="utf-8"))
+    assert {page.name for page in ROOT.glob("docs/*.md")} - {*listed, "index.md"} == set()
 
 
 def test_the_settings_page_is_current():
