@@ -1,10 +1,11 @@
-"""Games between policies, bots and people, one at a time."""
+"""Games between policies, bots and people."""
 
+import copy
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean, stdev
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from rl.policy import Policy
 __all__ = ["play_against"]
 
 OPENING_MOVES = 2  # Per player.
+NODES_AT_ONCE = 2**14  # A match searches as many of its games together as have this many simulations in all.
 
 
 class Player(Protocol):
@@ -35,11 +37,28 @@ class PolicyPlayer:
         self._policy, self._explore, self._simulations = policy, explore, simulations
         self.last_search: Any = None
         self._memories: dict[Any, Any] = {}
+        self._planned: dict[Any, int] = {}
+
+    def games_at_once(self, env: Any) -> int:
+        """How many games are worth playing side by side. Only a plain OpenSpiel env is known to be safe to copy."""
+        if not self._simulations:
+            return 1
+        from rl.env.open_spiel import OpenSpielEnv
+
+        return max(1, NODES_AT_ONCE // self._simulations) if type(env) is OpenSpielEnv else 1
+
+    def plan(self, envs: Sequence[Any]) -> None:
+        """Search for the next move in each of these envs at once."""
+        assert self._simulations
+        found = self._policy.search([env.position for env in envs], self._simulations)
+        self._planned = dict(zip(envs, found.actions.tolist()))
 
     def new_game(self) -> None:
-        self._memories.clear()
+        self._memories = {}
 
     def move(self, env: Any, agent: Any, obs: Any, info: Mapping[str, Any], reward: float) -> Any:
+        if self._planned and env in self._planned:
+            return self._planned.pop(env)
         if self._simulations:
             self.last_search = self._policy.search(env.position, self._simulations)
             return int(self.last_search.actions[0])
@@ -140,12 +159,23 @@ def play_game(
     env: MultiAgentEnv, players: Mapping[Any, Player], seed: int, opener: Player | None = None
 ) -> dict[Any, float]:
     """Each agent's return. If there is an `opener`, it makes everyone's first moves."""
+    returns = dict.fromkeys(players, 0.0)
+    for _ in _turns(env, players, seed, opener, returns):
+        pass
+    return returns
+
+
+def _turns(
+    env: MultiAgentEnv, players: Mapping[Any, Player], seed: int, opener: Player | None, returns: dict[Any, float]
+) -> Iterator[Collection[Any]]:
+    """Play a game, and add its rewards to `returns`. Before each turn, it yields the agents who are to move."""
     for player in players.values():
         player.new_game()
-    returns, since_move = dict.fromkeys(players, 0.0), dict.fromkeys(players, 0.0)
+    since_move = dict.fromkeys(players, 0.0)
     moves: Counter[Any] = Counter()
     obs, infos = env.reset(seed=seed)
     while True:
+        yield obs.keys()
         actions = {}
         for agent, seen in obs.items():
             view = env, agent, seen, infos.get(agent, {}), since_move[agent]
@@ -158,7 +188,7 @@ def play_game(
             returns[agent] += reward
             since_move[agent] += reward
         if terminateds.get("__all__") or truncateds.get("__all__"):
-            return returns
+            return
         obs = {agent: seen for agent, seen in obs.items() if not (terminateds.get(agent) or truncateds.get(agent))}
 
 
@@ -172,10 +202,7 @@ def play_match(
     """
     winnings: list[float] = []
     seats, outcomes = MultiAgentEnv.agent_ids(env), Counter[float]()
-    for game in range(games):
-        round_, own = seed + game // len(seats), seats[game % len(seats)]
-        players = {agent: player if agent == own else opponent for agent in seats}
-        returns = play_game(env, players, round_, RandomPlayer(round_ * len(seats)) if random_openings else None)
+    for own, returns in _games(env, player, opponent, games, seed, random_openings):
         winnings.append(returns.pop(own))
         outcomes[game_score(winnings[-1:], returns.values() or [0])] += 1
     # The games of a round share their deal, so only the rounds are independent.
@@ -192,6 +219,30 @@ def play_match(
         "winnings": mean,
         "winnings_interval": None if margin is None else [mean - margin, mean + margin],
     }
+
+
+def _games(
+    env: MultiAgentEnv, player: Player, opponent: Player, games: int, seed: int, random_openings: bool
+) -> Iterator[tuple[Any, dict[Any, float]]]:
+    """The player's seat and everyone's returns, for each game. A player that searches plays many side by side."""
+    seats = MultiAgentEnv.agent_ids(env)
+    at_once = player.games_at_once(env) if isinstance(player, PolicyPlayer) else 1
+    for first in range(0, games, at_once):
+        played, running = [], []
+        for game in range(first, min(games, first + at_once)):
+            round_, own = seed + game // len(seats), seats[game % len(seats)]
+            board, other = (env, opponent) if at_once == 1 else (copy.copy(env), copy.copy(opponent))
+            players = {agent: player if agent == own else other for agent in seats}
+            opener = RandomPlayer(round_ * len(seats)) if random_openings else None
+            played.append((own, returns := dict.fromkeys(seats, 0.0)))
+            running.append((board, own, _turns(board, players, round_, opener, returns)))
+        while running:
+            movers = [next(turns, None) for _, _, turns in running]
+            due = [board for (board, own, _), agents in zip(running, movers) if agents and own in agents]
+            if due and at_once > 1:
+                cast(PolicyPlayer, player).plan(due)
+            running = [game for game, agents in zip(running, movers) if agents is not None]
+        yield from played
 
 
 def play_against(env: Any, policy: Policy, seat: int, seed: int, simulations: int | None = None) -> None:

@@ -31,8 +31,11 @@ from rl.tune import AlgorithmTrainable, cpus_per_trial
 BEST_CONFIG, FAILED = "best.yaml", 1
 # What a trial adds to its results: its latest figure, such that higher is better, and how far it is.
 SCORE, PROGRESS = "score", "progress"
-# A trial stays in the working folder, to which paths in settings are relative.
-_TUNES_SETTINGS = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0"}
+_TUNES_SETTINGS = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # Paths in settings are relative to the working folder.
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new kind prints a banner however silent it is told to be.
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
 
 
 def run(args: argparse.Namespace) -> int:

@@ -81,7 +81,10 @@ CASES = {
         {"model_config": LSTM},
     ),
     "sac, discrete": ("SAC", {"obs": MASKED, "act": spaces.Discrete(6), "masks": "obs"}, None, {}),
-    **{name: (name, {"obs": VECTOR, "act": FAR}, [rl.MeanStdFilter()], {}) for name in ("IMPALA", "SAC", "TD3", *OFFLINE)},
+    **{
+        name: (name, {"obs": VECTOR, "act": FAR}, [rl.MeanStdFilter()], {})
+        for name in ("IMPALA", "SAC", "TD3", *OFFLINE)
+    },
     "rainbow": ("DQN", {"obs": VECTOR, "act": spaces.Discrete(6)}, None, {"num_atoms": 5, "noisy": True}),
     "iql, discrete": ("IQL", {"obs": VECTOR, "act": spaces.Discrete(6)}, [rl.MeanStdFilter()], {}),
     "sac, standardised": ("SAC", {"obs": VECTOR, "act": FAR}, None, {"standardize_observations": True}),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import rl
+from rl import arena
 from rl.algorithms.ppo import best_response
 from rl.cli import games
 from rl.cli.main import main
@@ -96,3 +97,16 @@ def test_what_does_not_fit_a_game_is_refused_with_what_does(board, cards, capsys
         (["train", "CartPole-v1", "--set", "report_exploitability=true", "--out", str(tmp_path / "c")], "open_spiel"),
     ]:
         assert main(command) == 2 and words in capsys.readouterr().err
+
+
+def test_games_that_are_searched_side_by_side_end_as_they_do_alone(board, monkeypatch):
+    env, policy = rl.OpenSpielEnv("tic_tac_toe", egocentric=True), rl.load_policy(board)
+    searches, search, matches = [], policy.search, []
+    monkeypatch.setattr(policy, "search", lambda *args: searches.append(args) or search(*args))
+    for nodes in 4, 4 * 16:
+        monkeypatch.setattr(arena, "NODES_AT_ONCE", nodes)
+        players = arena.PolicyPlayer(policy, simulations=4), arena.PolicyPlayer(policy)
+        matches.append((arena.play_match(env, *players, 22, seed=0, random_openings=True), len(searches)))
+        searches.clear()
+    (alone, many), (together, few) = matches
+    assert alone == together and alone["wins"] and alone["losses"] and few < many / 3
