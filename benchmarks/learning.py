@@ -18,8 +18,8 @@ from rl.presets import PRESETS
 ROOT = Path(__file__).parent.parent
 RESULTS, PAGE, PLOTS = ROOT / "benchmarks/results", ROOT / "docs/learning.md", ROOT / "docs/learning.png"
 SEEDS, CURVE_POINTS, GREEDY_EPISODES = (0, 1, 2), 50, 20
-HEAD = """| Preset | Env | Steps | Return | By seed | Target | Published | CPU time | Wall time |
-|---|---|---|---|---|---|---|---|---|
+HEAD = """| Preset | Env | Steps | Return | By seed | Target | Published | CPU time |
+|---|---|---|---|---|---|---|---|
 """
 
 
@@ -113,7 +113,7 @@ def _cells(row: Row, runs: dict[int, dict[str, Any]]) -> list[str]:
         )
     start = [f"`{row.preset}`", row.env.rpartition(":")[2], f"{PRESETS[row.preset].steps:,}", mean]
     by_seed = "; ".join(map(shown, returns))
-    return [*start, by_seed, shown(row.target) + verdict, row.published, minutes("cpu_s"), minutes("wall_s")]
+    return [*start, by_seed, shown(row.target) + verdict, row.published, minutes("cpu_s")]
 
 
 def plot(runs: Runs) -> None:

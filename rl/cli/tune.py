@@ -70,7 +70,8 @@ def _tuner(plan: SweepPlan, folder: Path, first: AlgorithmConfig) -> tune.Tuner:
             return plan.config(parameters)
 
         def setup(self, config: dict[str, Any]) -> None:
-            logging.getLogger("ray.train").setLevel(logging.WARNING)  # It announces every checkpoint.
+            for name in "ray.train", "ray.tune":  # They announce each checkpoint that is saved or restored.
+                logging.getLogger(name).setLevel(logging.WARNING)
             super().setup(config)
 
         def step(self) -> dict[str, Any]:
