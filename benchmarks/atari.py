@@ -18,12 +18,12 @@ GAME, RATE_TARGET, SCORE_TARGET, HOUR = "BreakoutNoFrameskip-v4", 1.5, 10, 3600
 WARM_UP, REPLAY = 1024, 100_000
 
 
-def ours(algo: str, steps: int, mixed_precision: bool) -> None:
+def ours(algo: str, steps: int, epsilon: float, mixed_precision: bool) -> None:
     import rl
 
     config = rl.preset(f"{algo}-atari").environment(GAME).framework(mixed_precision=mixed_precision)
     if algo == "dqn":  # As the Zoo's: one env, and a plain DQN's step after every four of its steps.
-        plain = {"double_q": False, "dueling": False, "n_step": 1, "env_steps_per_update": 4}
+        plain = {"double_q": False, "dueling": False, "n_step": 1, "env_steps_per_update": 4, "epsilon": epsilon}
         config.training(**plain, num_steps_sampled_before_learning_starts=WARM_UP // 2)
         config.training(replay_buffer_config={"capacity": REPLAY}).env_runners(num_envs_per_env_runner=1)
         config.reporting(min_sample_timesteps_per_iteration=WARM_UP)
@@ -32,7 +32,7 @@ def ours(algo: str, steps: int, mixed_precision: bool) -> None:
         timed(steps, lambda: [trained.train() for _ in range(steps // WARM_UP)])
 
 
-def peer(algo: str, steps: int) -> None:
+def peer(algo: str, steps: int, epsilon: float) -> None:
     import ale_py  # noqa: F401
     from stable_baselines3 import DQN, PPO
     from stable_baselines3.common.env_util import make_atari_env
@@ -45,7 +45,7 @@ def peer(algo: str, steps: int) -> None:
     else:
         zoo = {"batch_size": 32, "train_freq": 4, "target_update_interval": 1000, "exploration_final_eps": 0.01}
         model = DQN("CnnPolicy", env, buffer_size=REPLAY, learning_starts=WARM_UP // 2, **zoo)
-        model.exploration_schedule = lambda progress: 1.0  # Where both sides' schedules still are.
+        model.exploration_schedule = lambda progress: epsilon
     model.learn(WARM_UP)
     timed(steps, lambda: model.learn(steps, reset_num_timesteps=False))
 
@@ -56,12 +56,12 @@ def timed(steps: int, work: object) -> None:
     print(json.dumps({"wall": steps / (time.perf_counter() - wall), "cpu": steps / (time.process_time() - cpu)}))
 
 
-def rate(algo: str, steps: int, rounds: int, mixed_precision: bool) -> None:
+def rate(algo: str, steps: int, rounds: int, epsilon: float, mixed_precision: bool) -> None:
     """Each side runs in a process of its own, in turns."""
     found: dict[str, list[dict[str, float]]] = {"rl": [], "sb3": []}
     for side in list(found) * rounds:
         command = [sys.executable, "-m", "benchmarks.atari", side, "--algo", algo, "--steps", str(steps)]
-        command += ["--mixed-precision"] * mixed_precision
+        command += [f"--epsilon={epsilon}", *["--mixed-precision"] * mixed_precision]
         printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=HOUR).stdout
         found[side].append(json.loads(printed.splitlines()[-1]))
     for clock, name in ("wall", "second"), ("cpu", "CPU second"):
@@ -92,6 +92,9 @@ def main() -> None:
     parser.add_argument("--algo", choices=["ppo", "dqn"], default="ppo")
     parser.add_argument("--steps", type=int, default=4096, help=f"timed steps, a multiple of {WARM_UP} (default: 4096)")
     parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument(
+        "--epsilon", type=float, default=0.01, help="DQN's; the Zoo's falls from 1 to 0.01 in a run's first tenth"
+    )
     parser.add_argument("--mixed-precision", action="store_true", help="our side trains in bfloat16")
     parser.add_argument("--out", type=Path, default=Path("runs/breakout"), help="the curve's run folder")
     parser.add_argument("--seconds", type=float, default=HOUR, help="of training in all, for the curve")
@@ -99,13 +102,13 @@ def main() -> None:
     if args.steps < WARM_UP or args.steps % WARM_UP:
         parser.error(f"--steps must be a multiple of {WARM_UP}")
     if args.what == "rate":
-        rate(args.algo, args.steps, args.rounds, args.mixed_precision)
+        rate(args.algo, args.steps, args.rounds, args.epsilon, args.mixed_precision)
     elif args.what == "curve":
         curve(args.out, args.seconds)
     elif args.what == "rl":
-        ours(args.algo, args.steps, args.mixed_precision)
+        ours(args.algo, args.steps, args.epsilon, args.mixed_precision)
     else:
-        peer(args.algo, args.steps)
+        peer(args.algo, args.steps, args.epsilon)
 
 
 if __name__ == "__main__":
