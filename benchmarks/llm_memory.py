@@ -28,7 +28,13 @@ def replies(args, folder):
     config.vocab_size, config.max_position_embeddings = VOCABULARY, 2 * args.tokens
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    task = rl.llm.Task("t", ["Go on."], reward_funcs=lambda completions: list(range(len(completions))))
+    lengths = []
+
+    def by_order(completion_ids, **columns):
+        lengths.extend(map(len, completion_ids))
+        return list(range(len(completion_ids)))
+
+    task = rl.llm.Task("t", ["Go on."], reward_funcs=by_order)
     config = (
         rl.GRPOConfig()
         .rl_module(model=folder)
@@ -36,11 +42,11 @@ def replies(args, folder):
         .env_runners(group_size=2, max_new_tokens=args.tokens, max_lag=0)
         .training(prompts_per_batch=1, max_steps=1, entropy_coeff=0.01)
         .reporting(console=False)
-        .debugging(seed=0)
+        .debugging(seed=args.seed)
     )
     with config.build() as algo:
-        result = algo.train()
-    print(f"{result['env_runners']['num_tokens_sampled']} tokens in 2 replies: {peak_gib():.2f} GiB")
+        algo.train()
+    print(f"Replies of {lengths[0]} and {lengths[1]} tokens: {peak_gib():.2f} GiB")
 
 
 def learners(args, folder):
@@ -65,6 +71,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["replies", "learners"])
     parser.add_argument("--tokens", type=int, default=8000, help="per reply")
+    parser.add_argument("--seed", type=int, default=0, help="for `replies`, which end early by chance at times")
     parser.add_argument("--width", type=int, default=1024, help="for `learners`")
     parser.add_argument("--layers", type=int, default=16, help="for `learners`")
     args = parser.parse_args()
