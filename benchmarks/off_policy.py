@@ -8,9 +8,8 @@ import time
 import numpy as np
 
 import rl
-from rl.presets import PRESETS
 
-FETCH = "gymnasium_robotics:FetchReach-v4"
+FETCH, FETCH_STEPS = "gymnasium_robotics:FetchReach-v4", 4000
 
 
 def cartpole(seeds: list[int]) -> bool:
@@ -29,7 +28,7 @@ def cartpole(seeds: list[int]) -> bool:
 
 
 def fetch(seeds: list[int]) -> bool:
-    """The preset sac-goals ends 95 of 100 greedy FetchReach episodes at the goal, and under half without hindsight."""
+    """After 4,000 steps, sac-goals solves 95 of 100 greedy FetchReach episodes, and under half without hindsight."""
     met = True
     for seed in seeds or range(3):
         rates = [_successes(seed, ratio) for ratio in (0.8, 0.0)]
@@ -40,10 +39,11 @@ def fetch(seeds: list[int]) -> bool:
 
 def _successes(seed: int, ratio: float) -> float:
     ends = []
-    config = rl.preset("sac-goals").environment(FETCH).training(hindsight_ratio=ratio).debugging(seed=seed)
+    config = rl.preset("sac-goals", steps=FETCH_STEPS).environment(FETCH).training(hindsight_ratio=ratio)
+    config.debugging(seed=seed)
     config.callbacks(on_episode_end=lambda episode, **_: ends.append(episode.get_infos(-1)["is_success"]))
     with config.evaluation(evaluation_duration=100).build() as algo:
-        while algo.train()["num_env_steps_sampled_lifetime"] < PRESETS["sac-goals"].steps:
+        while algo.train()["num_env_steps_sampled_lifetime"] < FETCH_STEPS:
             pass
         ends.clear()
         algo.evaluate()
