@@ -120,8 +120,11 @@ def plot(runs: Runs) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    figure = Figure((13, 6), layout="constrained")
-    for axes, (name, own) in zip(figure.subplots(2, -(-len(runs) // 2)).flat, runs.items()):
+    runs = {name: own for name, own in runs.items() if own}
+    lines = -(-len(runs) // 4)
+    figure = Figure((13, 3 * lines), layout="constrained")
+    for place, (name, own) in enumerate(runs.items(), 1):
+        axes = figure.add_subplot(lines, 4, place)
         row, preset = ROWS[name], PRESETS[ROWS[name].preset]
         for seed, run in own.items():
             axes.plot(*zip(*run["curve"]), color=f"C{seed}", label=f"seed {seed}")
@@ -130,12 +133,12 @@ def plot(runs: Runs) -> None:
         if row.published_curve:
             axes.plot(*zip(*row.published_curve), color="black", linestyle=":", label="published")
         axes.axhline(row.target, color="grey", linestyle="--", label="target")
-        axes.set_title(f"{preset.algo}, {row.env.rpartition(':')[2]}")
+        axes.set_title(f"{row.preset}, {row.env.rpartition(':')[2]}")
         axes.set_xlim(0, 1.03 * preset.steps)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
     legend = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
-    figure.legend([legend[label] for label in sorted(legend)], sorted(legend), loc="outside upper right", ncols=4)
+    figure.legend([legend[label] for label in sorted(legend)], sorted(legend), loc="outside upper right", ncols=5)
     figure.supxlabel("Env steps")
     figure.supylabel("Return")
     figure.savefig(PLOTS, dpi=80)
