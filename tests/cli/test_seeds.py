@@ -44,8 +44,8 @@ def test_a_language_models_seeds_equal_single_runs_and_can_be_compared(tmp_path,
 
     quick = [*SMALL, "max_steps=1", "max_lag=0", "evaluation_interval=null", "evaluation_before_training=false"]
     common, out = [DEBUG / "train.toml", "--embedded", "--set", *quick], tmp_path / "seeds"
-    assert run("train", *common, "--seeds", 2, "--parallel", 2, "--seed", 3, "--out", out) == 0
-    assert run("train", *common, "--seed", 4, "--out", tmp_path / "alone") == 0
+    assert run("train", *common, "seed=3", "--seeds", 2, "--parallel", 2, "--out", out) == 0
+    assert run("train", *common, "seed=4", "--out", tmp_path / "alone") == 0
     folders = out / "seed_3", out / "seed_4", tmp_path / "alone"
     first, second, alone = (results(folder)[0]["learners"]["default_policy"]["entropy"] for folder in folders)
     assert first != second == pytest.approx(alone, abs=1e-6)
