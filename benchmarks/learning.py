@@ -64,7 +64,7 @@ def train(row: Row, seed: int) -> dict[str, Any]:
     """PPO's return is the mean of its last 100 training episodes, and the others' that of greedy ones at the end."""
     config, steps = PRESETS[row.preset].config().environment(row.env), PRESETS[row.preset].steps
     settings, curve = settings_of(row), []
-    wall, cpu = time.perf_counter(), time.process_time()
+    cpu = time.process_time()
     with config.debugging(seed=seed).evaluation(evaluation_duration=GREEDY_EPISODES).build() as algo:
         done = 0
         while done < steps:
@@ -73,14 +73,13 @@ def train(row: Row, seed: int) -> dict[str, Any]:
             if not math.isnan(score) and (not curve or done - curve[-1][0] >= steps / CURVE_POINTS or done >= steps):
                 curve.append([done, round(score, 2)])
                 print(f"  {done:9,} steps {score:9.1f} {time.process_time() - cpu:6.0f} s", flush=True)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        cpu = time.process_time() - cpu
         if config.default_algo != "PPO":
             score = algo.evaluate()["env_runners"]["episode_return_mean"]
     return {
         "settings": settings,
         "return": round(score, 2),
         "steps": done,
-        "wall_s": round(wall, 1),
         "cpu_s": round(cpu, 1),
         "curve": curve,
     }
@@ -101,9 +100,6 @@ def _cells(row: Row, runs: dict[int, dict[str, Any]]) -> list[str]:
     def shown(value: float) -> str:
         return f"{value:,.{2 if abs(row.target) < 10 else 0}f}".replace("-", "−")
 
-    def minutes(key: str) -> str:
-        return f"{fmean(run[key] for run in runs.values()) / 60:.1f} min" if runs else ""
-
     returns = [run["return"] for run in runs.values()]
     mean, verdict = f"{len(runs)} of {len(SEEDS)} seeds run", ""
     if len(runs) == len(SEEDS):
@@ -113,7 +109,8 @@ def _cells(row: Row, runs: dict[int, dict[str, Any]]) -> list[str]:
         )
     start = [f"`{row.preset}`", row.env.rpartition(":")[2], f"{PRESETS[row.preset].steps:,}", mean]
     by_seed = "; ".join(map(shown, returns))
-    return [*start, by_seed, shown(row.target) + verdict, row.published, minutes("cpu_s")]
+    minutes = f"{fmean(run['cpu_s'] for run in runs.values()) / 60:.1f} min" if runs else ""
+    return [*start, by_seed, shown(row.target) + verdict, row.published, minutes]
 
 
 def plot(runs: Runs) -> None:

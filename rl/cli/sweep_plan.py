@@ -116,11 +116,10 @@ def _plan(document: dict[str, Any], home: Path) -> SweepPlan:
 def _steps_of_llm(document: dict[str, Any]) -> dict[str, Any]:
     """A language model's limit. Its trials each run in one process, and Tune keeps their checkpoints."""
     require_extra("llm", "Tuning a language model")
-    given = {".".join(map(str, path)): value for path, value in flatten(document)}
     for name in (*SERVICES, "stop", "checkpoints", "checkpointing"):
         if name in document:
             raise ValueError(f"a sweep of a language model has no {name}. Leave it out; it ends at training.max_steps.")
-    if not isinstance(steps := given.get("training.max_steps"), int):
+    if not isinstance(steps := dict(flatten(document)).get(("training", "max_steps")), int):
         raise ValueError("its trials might never end. Give training.max_steps, the same whole number for all of them.")
     return {"iterations": steps}
 
