@@ -168,6 +168,10 @@ TABLES = [
                 "`num_atoms` above 1, the error is the cross-entropy."
             ),
             "cql_loss": "The first critic's conservative penalty, times `min_q_weight`. `qf_loss` leaves it out.",
+            "dynamics_loss": (
+                "With SAC's `dynamics_loss_coeff`, the mean squared error of the critics' predictions of the "
+                "standardised change in the observation."
+            ),
             "qf_twin_loss": "The loss of the second critic, with `twin_q`.",
             "qf_mean qf_min qf_max": "The mean, lowest and highest Q-value of the minibatch's actions.",
             "epsilon": "The current probability of a random action in ε-greedy exploration.",

@@ -1,5 +1,8 @@
 """The maths of action values: distributions over fixed atoms, and expectiles."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import torch
 from torch import Tensor
 
@@ -20,6 +23,24 @@ def project(values: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
 def expected(logits: Tensor, atoms: Tensor) -> Tensor:
     """The mean of the distribution on `atoms` [A] that has these `logits` [..., A]."""
     return (logits.softmax(-1) * atoms).sum(-1)
+
+
+def joint_value(values: Sequence[Tensor], pessimism: float) -> Tensor:
+    """Of one critic or two: their mean at a `pessimism` of 0, and the lower at 1."""
+    lower = reduce(torch.minimum, values)
+    return lower if pessimism == 1 else torch.lerp((values[0] + values[-1]) / 2, lower, pessimism)
+
+
+def joint_distribution(logits: Sequence[Tensor], atoms: Tensor, pessimism: float) -> Tensor:
+    """The mixture of one or two critics' distributions whose mean is their `joint_value`."""
+
+    def lower_of(first: Tensor, second: Tensor) -> Tensor:
+        return torch.where((expected(first, atoms) <= expected(second, atoms))[..., None], first, second)
+
+    lower = reduce(lower_of, logits).softmax(-1)
+    return (
+        lower if pessimism == 1 else torch.lerp((logits[0].softmax(-1) + logits[-1].softmax(-1)) / 2, lower, pessimism)
+    )
 
 
 def expectile_loss(errors: Tensor, expectile: float) -> Tensor:

@@ -50,6 +50,9 @@ class CQLLearner(OfflineQLearner, SACLearner):
     def counts_gradient_steps(self, config: Any) -> bool:
         return config.bc_iters > 0 or super().counts_gradient_steps(config)
 
+    def _pessimism(self, config: Any) -> float:
+        return 1.0
+
     def _backup_alpha(self, config: Any, alpha: Tensor) -> Tensor:
         return torch.zeros_like(alpha) if config.deterministic_backup else alpha
 

@@ -2,25 +2,34 @@
 
 import math
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rl.algorithms.common.off_policy import Atoms, Number, OffPolicyAlgorithm, atom_options, check_atoms
+from rl.algorithms.common.off_policy import (
+    Atoms,
+    Number,
+    OffPolicyAlgorithm,
+    atom_options,
+    check_atoms,
+    require_default,
+)
 from rl.algorithms.common.q_policy import CRITIC_LOSSES, QPolicyConfig, QPolicyLearner, QPolicyTraining
 from rl.config import Section, Setting, section, setter
-from rl.config.types import PositiveFloat, Schedule
+from rl.config.types import NonNegativeFloat, PositiveFloat, Schedule, ZeroToOne
 from rl.core.rl_module.rl_module import Columnar
 from rl.core.rl_module.sac_module import SACModule
+from rl.data.batch import Batch
 from rl.data.columns import Columns
 from rl.ops.losses import masked_mean
-from rl.ops.values import expected
+from rl.ops.values import joint_distribution, joint_value
 
 # For discrete actions, the automatic target as a share of the entropy of a uniform choice among the legal ones.
 DISCRETE_ENTROPY_SHARE = 0.3
+TINY = 1e-12
+OBS_CHANGE = "obs_change"  # The column that the critics predict, with `dynamics_loss_coeff`.
 
 
 class SACLearner(QPolicyLearner):
@@ -36,19 +45,27 @@ class SACLearner(QPolicyLearner):
 
         with torch.no_grad():
             logits = module.forward_train(following)[Columns.ACTION_DIST_INPUTS]
-            then = target, target.critic_features(following), logits, self._backup_alpha(config, alpha), next_noise
+            backup_alpha, pessimism = self._backup_alpha(config, alpha), self._pessimism(config)
+            then = target, target.critic_features(following), logits, backup_alpha, next_noise, pessimism
+        changes: list[Tensor] = []
+        if getattr(module, "dynamics", None):
+            outputs, changes = module.outputs_and_changes(features, batch[Columns.ACTIONS])
+        else:
+            forward = module.q_values if module.atoms is None else module.critic_outputs
+            outputs = forward(features, batch[Columns.ACTIONS])
+        predictions = dict(zip(CRITIC_LOSSES, outputs))
         if module.atoms is None:
             with torch.no_grad():
                 next_values, _ = soft_values(*then)
-            predictions = dict(zip(CRITIC_LOSSES, module.q_values(features, batch[Columns.ACTIONS])))
             critic_losses = self.critic_losses(module_id, batch, predictions, next_values)
         else:
-            predictions = dict(zip(CRITIC_LOSSES, module.critic_outputs(features, batch[Columns.ACTIONS])))
             critic_losses = self.distribution_losses(module_id, batch, predictions, module.atoms, *soft_returns(*then))
+        if changes:
+            critic_losses = self._with_dynamics(module_id, batch, critic_losses, changes)
 
         with self.frozen_critics(module_id):
             logits = fwd_out[Columns.ACTION_DIST_INPUTS]
-            values, log_probs = soft_values(module, features.detach(), logits, alpha, noise)
+            values, log_probs = soft_values(module, features.detach(), logits, alpha, noise, pessimism)
         values = self._policy_objective(module_id, batch, logits, values, log_probs)
         policy_loss, log_probs = -masked_mean(values, mask), log_probs.detach()
         target_entropy = _target_entropy(module, config, batch)
@@ -70,6 +87,25 @@ class SACLearner(QPolicyLearner):
         module: Any = self.module[module_id]
         return None if module.is_discrete else rng.standard_normal((*rows, 2, module.action_head.size // 2), np.float32)
 
+    def _derived_columns(self, module_id: str, batch: Batch) -> dict[str, np.ndarray]:
+        module: Any = self.module[module_id]
+        return {OBS_CHANGE: module.note_changes(batch)} if getattr(module, "dynamics", None) else {}
+
+    def _with_dynamics(
+        self, module_id: str, batch: Columnar, losses: list[Tensor], changes: list[Tensor]
+    ) -> list[Tensor]:
+        """The logarithms of the critics' losses and of their predictions' errors, so that neither's units matter."""
+        module: Any = self.module[module_id]
+        actual = module.change_scaler(batch[OBS_CHANGE])
+        error = torch.stack([(own - actual).square().mean() for own in changes]).mean()
+        if self.is_last_minibatch:
+            self.metrics.log_value((module_id, "dynamics_loss"), error, window=1)
+        coeff = self.module_configs[module_id].dynamics_loss_coeff
+        return [(torch.stack(losses).sum() + TINY).log(), coeff * (error + TINY).log()]
+
+    def _pessimism(self, config: Any) -> float:
+        return config.pessimism
+
     def _backup_alpha(self, config: Any, alpha: Tensor) -> Tensor:
         """The weight of the entropy in the critics' targets."""
         return alpha
@@ -81,31 +117,31 @@ class SACLearner(QPolicyLearner):
         return values
 
 
-def soft_values(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any) -> tuple[Tensor, Tensor]:
-    """The lower critic's value less alpha × the log-prob, and the log-prob, under the policy that `logits` give.
+def soft_values(
+    module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any, pessimism: float
+) -> tuple[Tensor, Tensor]:
+    """The critics' joint value less alpha × the log-prob, and the log-prob, under the policy that `logits` give.
 
     Both are expectations for discrete actions, and those of one sample for continuous ones.
     """
     policy = module.action_head.from_logits(logits)
     if module.is_discrete:
-        values = (logits.softmax(-1) * reduce(torch.minimum, module.q_values(features))).sum(-1)
+        values = (logits.softmax(-1) * joint_value(module.q_values(features), pessimism)).sum(-1)
         log_probs = -policy.entropy()
     else:
         actions, log_probs = policy.from_noise(noise)
-        values = reduce(torch.minimum, module.q_values(features, actions))
+        values = joint_value(module.q_values(features, actions), pessimism)
     return torch.addcmul(values, log_probs, alpha, value=-1), log_probs
 
 
 @torch.no_grad()
-def soft_returns(module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any) -> tuple[Tensor, Tensor]:
-    """The distribution whose mean is the soft value: its returns and their chances, by the lower critic."""
+def soft_returns(
+    module: Any, features: Tensor, logits: Tensor, alpha: Tensor, noise: Any, pessimism: float
+) -> tuple[Tensor, Tensor]:
+    """The distribution whose mean is the soft value: its returns and their chances."""
     policy = module.action_head.from_logits(logits)
     actions, log_probs = (None, -policy.entropy()) if module.is_discrete else policy.from_noise(noise)
-
-    def lower(first: Tensor, second: Tensor) -> Tensor:
-        return torch.where((expected(first, module.atoms) <= expected(second, module.atoms))[..., None], first, second)
-
-    probs = reduce(lower, module.critic_outputs(features, actions)).softmax(-1)
+    probs = joint_distribution(module.critic_outputs(features, actions), module.atoms, pessimism)
     if module.is_discrete:
         probs = (logits.softmax(-1).unsqueeze(-1) * probs).sum(-2)
     return module.atoms - (alpha * log_probs).unsqueeze(-1), probs
@@ -140,6 +176,13 @@ class Temperature(Section):
 @section("training")
 class SACTraining(QPolicyTraining, Temperature, Atoms):
     """SAC's hyper-parameters."""
+
+    pessimism: Setting[ZeroToOne] = Setting(1.0,
+        "How the two critics' values are joined, in their targets and for the policy: 1 takes the lower, and 0 the "
+        "mean. Less pessimism explores more boldly, and overestimates more.")
+    dynamics_loss_coeff: Setting[NonNegativeFloat] = Setting(0.0,
+        "The weight of a second task for the critics, which is to predict how the action changes the observation. "
+        "At 1, halving its error counts as much as halving the critics' loss. At 0, there is no such task.")
 # fmt: on
 
 
@@ -152,11 +195,13 @@ class SACConfig(QPolicyConfig, SACTraining):
     training = setter(SACTraining)
 
     def module_options(self) -> Mapping[str, Any]:
-        return {**super().module_options(), "initial_alpha": self.initial_alpha, **atom_options(self)}
+        dynamics = {"predicts_dynamics": True} if self.dynamics_loss_coeff else {}
+        return {**super().module_options(), "initial_alpha": self.initial_alpha, **atom_options(self), **dynamics}
 
     def validate(self) -> None:
         super().validate()
         check_atoms(self)
+        require_default(self, "twin_q", self.twin_q, "pessimism")
 
 
 class SAC(OffPolicyAlgorithm):

@@ -129,7 +129,7 @@ class ReplayLearner(TargetLearner):
             }
             batch = copy.copy(batch)
             batch.columns = batch.columns | replaced
-        self._replay(module_id).add(batch, extras)
+        self._replay(module_id).add(batch, extras | self._derived_columns(module_id, batch))
         if config.scale_returns_to:
             self._scales.setdefault(module_id, ReturnScale()).add(batch, config.gamma)
 
@@ -228,6 +228,10 @@ class ReplayLearner(TargetLearner):
         for module_id, replay in state.get("replays", {}).items():
             self._replay(module_id).set_state(replay)
         self._draws.bit_generator.state = state.get("draws", self._draws.bit_generator.state)
+
+    def _derived_columns(self, module_id: str, batch: Batch) -> dict[str, np.ndarray]:
+        """What a built-in loss needs stored with the rows. `prepare_batch` is left to users."""
+        return {}
 
     def _overrides(self, hook: str) -> bool:
         return getattr(getattr(self, hook), "__func__", None) is not getattr(Learner, hook)

@@ -90,7 +90,7 @@ class QPolicyModule(RLModule):
     def note_observations(self, obs: Tree) -> None:
         """Add rows to the statistics of `standardize_observations`."""
         if (scaler := getattr(self, "scaler", None)) is not None:
-            scaler.add(to_numpy(self.encoder(to_torch(obs, scaler.mean.device))))
+            scaler.add(self._flat(obs))
 
     def features(self, batch: Columnar) -> tuple[Tensor, dict[str, Tensor]]:
         """What the policy and the critics see of each row, and any recurrent state after it."""
@@ -111,7 +111,7 @@ class QPolicyModule(RLModule):
 
     def critic_outputs(self, features: Tensor, actions: Tensor | None = None) -> list[Tensor]:
         """The same or, if the critics have `atoms`, the logits of those, on a last axis."""
-        critics = [self.qf] if self.qf_twin is None else [self.qf, self.qf_twin]
+        critics = self._critics()
         if not self.is_discrete:
             assert actions is not None
             inputs = torch.cat([features, actions.reshape(*features.shape[:-1], -1)], -1)
@@ -120,6 +120,13 @@ class QPolicyModule(RLModule):
         if self.atoms is not None:
             outputs = [own.unflatten(-1, (self.action_size, -1)) for own in outputs]
         return outputs if actions is None else [of_actions(own, actions) for own in outputs]
+
+    def _critics(self) -> list[Any]:
+        return [self.qf] if self.qf_twin is None else [self.qf, self.qf_twin]
+
+    def _flat(self, obs: Tree) -> np.ndarray:
+        """Rows of observations as an encoder without weights gives them."""
+        return to_numpy(self.encoder(to_torch(obs, next(self.parameters()).device)))
 
     def _forward(self, batch: Columnar, **kwargs: Any) -> Columnar:
         features, state = self.features(batch)
