@@ -17,6 +17,7 @@ from rl.cli.main import make_parser
 from rl.compat import names as compat
 from rl.compat.refusals import REFUSED
 from rl.config.checkpoints import Checkpoints
+from rl.config.search import Sweep
 from rl.config.setters import section_of, settings_of
 from rl.llm.remote.settings import ServerSettings
 from rl.llm.server.inference import Inference
@@ -198,7 +199,8 @@ def _settings():
         for name, declared in rl.AlgorithmConfig(algo).declared_settings().items():
             owners[f"{declared.section}.{name}"].append(algo)
     owners |= {f"{section}.{name}": ["services"] for section, own in SECTIONS.items() for name in own.model_fields}
-    owners |= {f"checkpoints.{name}": ["files"] for name in settings_of(Checkpoints)}
+    for section, kind in ("checkpoints", Checkpoints), ("tune", Sweep):
+        owners |= {f"{section}.{name}": ["files"] for name in settings_of(kind)}
     yield "\n[settings]"
     yield from (f"{name}: {' '.join(algos)}" for name, algos in sorted(owners.items()))
 

@@ -7,6 +7,7 @@ import rl
 from rl.algorithms.registry import ALGORITHMS
 from rl.config.checkpoints import Checkpoints
 from rl.config.config import Config
+from rl.config.search import Sweep
 from rl.config.setters import settings_of
 from rl.config.wording import describe
 from rl.services.job import SECTIONS
@@ -37,7 +38,7 @@ How to read the tables:
 
 def render() -> str:
     others = [algo for algo in ALGORITHMS if algo not in LLMS]
-    control = f"## Control and games\n{_part(others)}{_checkpoints()}"
+    control = f"## Control and games\n{_part(others)}{_of_files('checkpoints', Checkpoints)}{_of_files('tune', Sweep)}"
     return f"{HEAD}\n{control}\n## Language models\n{_part(LLMS)}{_services()}"
 
 
@@ -58,9 +59,9 @@ def _part(algos) -> str:
     return text
 
 
-def _checkpoints() -> str:
-    text = _heading("checkpoints", "Takes", note="Only a [config file](config-files.md) has this section.\n\n")
-    for name, declared in settings_of(Checkpoints).items():
+def _of_files(section: str, kind: type) -> str:
+    text = _heading(section, "Takes", note="Only a [config file](config-files.md) has this section.\n\n")
+    for name, declared in settings_of(kind).items():
         text += f"| `{name}` | `{declared.default!r}` | {declared.doc} | {_takes(declared)} |\n"
     return text
 

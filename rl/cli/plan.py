@@ -52,7 +52,7 @@ def make_plan(args: argparse.Namespace) -> Plan:
         plan = _from(with_overrides(plan.document(), args.set, sections), None)
 
     require_meaningful(plan.config, plan.stop)
-    if "best_by" in plan.checkpoints:
+    if plan.checkpoints.get("best_by") is not None:
         CheckpointSeries("", best_by=plan.checkpoints["best_by"])  # It refuses an unknown key.
     return plan
 

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import copy
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -22,7 +21,7 @@ from rl.run.console import print_pointers
 from rl.run.fitting import subject_of
 from rl.run.folder import RESOLVED, SEED_PREFIX, choose_folder, seed_folders
 from rl.run.signals import on_stop_signals
-from rl.runtime.system import IS_WINDOWS
+from rl.runtime.system import IS_WINDOWS, shell_word
 from rl.runtime.threads import available_cores
 
 PARENT = "RL_SEED_OF_PARENT"
@@ -53,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     uses_gpu = plan.config.num_gpus_per_learner or plan.config.num_gpus_per_env_runner
     at_once = args.parallel or (1 if uses_gpu else max(1, int(available_cores() / needs)))
     runs = {seed: [f"--resume={own}", *options] for seed, own in seed_folders(folder).items()}
-    return train_each(runs, folder, at_once, again=f"rl train --resume {shlex.quote(str(folder))}")
+    return train_each(runs, folder, at_once, again=f"rl train --resume {shell_word(folder)}")
 
 
 def train_each(runs: dict[int, list[str]], folder: Path, at_once: int, again: str) -> int:
@@ -64,7 +63,7 @@ def train_each(runs: dict[int, list[str]], folder: Path, at_once: int, again: st
 
     if failed := [str(seed) for seed, status in statuses.items() if status]:
         print(f"These seeds failed or missed their target, as they say above: {', '.join(failed)}.", file=sys.stderr)
-    quoted = shlex.quote(str(folder))
+    quoted = shell_word(folder)
     pointers = {"table": f"rl compare {quoted}", "curves": f"rl plot {quoted}"}
     print_pointers(pointers | ({"go on": again} if was_stopped or failed else {}))
     return max((status if status >= 0 else 1 for status in statuses.values()), default=0)

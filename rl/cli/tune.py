@@ -3,7 +3,6 @@
 import argparse
 import logging
 import math
-import shlex
 import sys
 from contextlib import ExitStack
 from functools import partial
@@ -26,6 +25,7 @@ from rl.run.limits import reached
 from rl.run.results import LIMITS, figure
 from rl.runtime import imports, ray_session
 from rl.runtime.overrides import environment
+from rl.runtime.system import shell_word
 from rl.tune import AlgorithmTrainable, cpus_per_trial
 
 BEST_CONFIG, FAILED = "best.yaml", 1
@@ -174,7 +174,7 @@ def _report(plan: SweepPlan, folder: Path, trials: list[Any], count: int) -> int
     scored = [
         trial for trial in trials if not trial.error and math.isfinite((trial.metrics or {}).get(SCORE, math.nan))
     ]
-    quoted, pointers = shlex.quote(str(folder)), dict[str, object]()
+    quoted, pointers = shell_word(folder), dict[str, object]()
     if scored:
         best = max(scored, key=lambda trial: (_got_to_its_limit(plan, trial.metrics), trial.metrics[SCORE]))
         document = plan.filled(best.config)
@@ -185,7 +185,7 @@ def _report(plan: SweepPlan, folder: Path, trials: list[Any], count: int) -> int
         pointers = {"config": folder / BEST_CONFIG} | ({"checkpoint": best.checkpoint.path} if best.checkpoint else {})
         pointers |= {
             "curves": f"rl plot {quoted}",
-            "confirm": f"rl train {shlex.quote(str(folder / BEST_CONFIG))} --seeds 5",
+            "confirm": f"rl train {shell_word(folder / BEST_CONFIG)} --seeds 5",
         }
     else:
         print(f"No trial has a number under {plan.key}.", file=sys.stderr)

@@ -17,8 +17,8 @@ class Checkpoints(Section):
     keep: Setting[PositiveInt | None] = Setting(2,
         "How many of the latest checkpoints are kept, besides the best one. "
         "None keeps all, and is the default if `every` is set.")
-    best_by: Setting[str] = Setting("return",
+    best_by: Setting[str | None] = Setting(None,
         "The result key that picks the best checkpoint, with `min:` before it if lower is better. "
-        "If it is not set, the key is `main`'s Elo rating in a league, the exploitability if that is reported, the "
+        "None takes `main`'s Elo rating in a league, the exploitability if that is reported, the "
         "evaluation's return or log-prob with an `evaluation_interval`, and otherwise the return.")
 # fmt: on

@@ -1,7 +1,6 @@
 """`Algorithm.fit` and `rl train`, for an algorithm that acts in an env or learns from episodes."""
 
 import os
-import shlex
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext
@@ -21,6 +20,7 @@ from rl.run.limits import checked_limits, reached, short_names
 from rl.run.results import ELO, EXPLOITABILITY, LIMITS, LOG_PROB, RESULTS, RETURN, last_result
 from rl.run.run import Result, Run
 from rl.run.trackers import Trackers
+from rl.runtime.system import shell_word
 
 RUNS_OWN = ("stop", "checkpoints", "import_from")  # The sections of resolved.yaml that are no settings.
 EVALUATION = "evaluation/"
@@ -149,7 +149,7 @@ class Fitting:
         hints = {"curves": "rl plot", "evaluate": "rl eval"}
         if not limit and not any(UNNAMED in path for path, _ in flatten(self.document)):
             hints["go on"] = "rl train --resume"
-        commands = {label: f"{command} {shlex.quote(str(self.folder))}" for label, command in hints.items()}
+        commands = {label: f"{command} {shell_word(self.folder)}" for label, command in hints.items()}
         console.print_pointers(files | {"results": self.folder / RESULTS} | commands)
 
 
@@ -176,7 +176,8 @@ def default_best_by(config: Any) -> str:
 
 def with_default_saving(config: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:
     keep = None if (given or {}).get("every") else 2
-    return {"every": None, "every_seconds": 600, "keep": keep, "best_by": default_best_by(config), **(given or {})}
+    saving = {"every": None, "every_seconds": 600, "keep": keep, "best_by": None, **(given or {})}
+    return saving | ({"best_by": default_best_by(config)} if saving["best_by"] is None else {})
 
 
 def require_meaningful(config: Any, limits: Mapping[str, float]) -> None:

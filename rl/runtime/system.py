@@ -1,5 +1,6 @@
-"""Whether this is Windows, which will not rename or remove a file that someone has open."""
+"""What differs on Windows: it will not rename or remove a file that someone has open, and its shells' quotes."""
 
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +13,12 @@ IN_USE_TIMEOUT_S = 2.0
 IN_USE: tuple[type[OSError], ...] = (PermissionError,) if IS_WINDOWS else ()
 
 T = TypeVar("T")
+
+
+def shell_word(value: object) -> str:
+    """As one argument of a command that the user may paste. Windows' cmd knows only double quotes."""
+    quoted = shlex.quote(text := str(value))
+    return f'"{text}"' if IS_WINDOWS and quoted != text else quoted
 
 
 def patiently(change: Callable[..., T], *args: object, **options: object) -> T:

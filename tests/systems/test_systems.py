@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from rl.runtime import system
+
 ROOT = Path(__file__).parents[2]
 FILES = [
     "train_and_resume",
@@ -31,3 +33,9 @@ def test_the_main_jobs_need_nothing_that_only_posix_has(jobs, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, timeout=280)
     assert done.returncode == 0, (done.stdout[-2000:] + done.stderr[-6000:]).decode(errors="replace")
+
+
+@pytest.mark.parametrize(("is_windows", "quoted"), [(False, "'my runs\\a&b'"), (True, '"my runs\\a&b"')])
+def test_a_printed_command_is_quoted_for_the_systems_shell(monkeypatch, is_windows, quoted):
+    monkeypatch.setattr(system, "IS_WINDOWS", is_windows)
+    assert [system.shell_word(own) for own in ("runs/pole", "my runs\\a&b")] == ["runs/pole", quoted]

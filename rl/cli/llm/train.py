@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from rl.llm.remote.shared_folder import SharedFolder
 from rl.run.console import print_pointers
 from rl.run.folder import SEED_PREFIX, choose_folder, refuse_other_kinds
 from rl.run.step_folders import StepFolders
+from rl.runtime.system import shell_word
 from rl.services.job import read_job
 from rl.services.launch import services_for
 from rl.services.supervisor import supervise
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     has_services = job.has_services and not args.embedded
     if has_services:
         refuse_flags(args, "needs one process, as with --embedded", "stop_seconds", "best_by")
-    folder = shlex.quote(str(config.save_path))
+    folder = shell_word(config.save_path)
     again = "run this again" + f" with --out {folder}" * is_new
     if args.seeds:
         return _several_seeds(args, config, overrides, has_services, again)
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     pointers: dict[str, object] = {"model": steps.latest(), **({"best": steps.best()} if steps.best() else {})}
     pointers["curves"] = f"rl plot {folder}"
     if isinstance(config, GRPOConfig):
-        pointers["evaluate"] = f"rl eval {shlex.quote(args.env)} --model {folder}"
+        pointers["evaluate"] = f"rl eval {shell_word(args.env)} --model {folder}"
     print_pointers(pointers)
     return 0
 
