@@ -151,5 +151,8 @@ class QPolicyModule(RLModule):
     @staticmethod
     def _mlp(inputs: int, outputs: int, gain: float, config: Any) -> nn.Sequential:
         body = mlp(inputs, config.fcnet_hiddens, config.fcnet_activation, layer_norm=config.fcnet_use_layernorm)
+        for layer in body if config.fcnet_use_layernorm else ():
+            if isinstance(layer, nn.Linear):  # With biases of 0, the norm would hide how large the input is.
+                layer.reset_parameters()
         width = [inputs, *config.fcnet_hiddens][-1]
         return body + mlp(width, config.head_fcnet_hiddens, config.head_fcnet_activation, outputs, gain)
