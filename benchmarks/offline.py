@@ -25,7 +25,7 @@ Act = Callable[[np.ndarray], np.ndarray]
 
 
 def record(folder: Path, steps: int) -> None:
-    config = rl.preset("sac-efficient").environment(ENV).offline_data(output=folder).debugging(seed=100)
+    config = rl.preset("sac-efficient").environment(ENV).offline_data(output=folder).debugging(seed=2)
     with config.build() as algo:
         while algo.train()["num_env_steps_sampled_lifetime"] < steps:
             pass

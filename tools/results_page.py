@@ -361,6 +361,7 @@ def _short_runs(folder: Path) -> Iterator[rl.AlgorithmConfig]:
             yield short(algo, env="Pendulum-v1")
         elif algo not in OFFLINE:
             yield short(algo, env="open_spiel:tic_tac_toe").self_play()
+    yield short("SAC", env="Pendulum-v1", dynamics_loss_coeff=1)
     yield short("PPO", env="open_spiel:kuhn_poker", report_exploitability=True, log_barrier_coeff=0.1)
     yield short("PPO", env="CartPole-v1", wrappers=[_Succeeding, gym.wrappers.RecordEpisodeStatistics])
     for env in "CartPole-v1", "Pendulum-v1":

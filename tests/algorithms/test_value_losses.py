@@ -29,6 +29,7 @@ class Case:
         for parameter in *self.module.parameters(), *self.target.parameters():
             parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
         self.batch = batch = to_torch(transitions(actions, noises=noises))
+        batch["obs_change"] = batch["next"]["obs"] - batch["obs"]
         self.obs, self.actions, self.following = batch["obs"], batch["actions"], batch["next"]["obs"]
         self.learner.accumulate_gradients(MODULE, batch)
         self.terms = self.learner.metrics.peek(MODULE)
@@ -187,15 +188,73 @@ def test_rainbows_loss_with_dueling_and_double_q():
     case.assert_trains(case.module, loss, "qf_loss")
 
 
-def test_sacs_distributional_critics():
-    case = Case("SAC", BOX, num_atoms=7, v_min=-3, v_max=3, critic_blocks=1)
+@pytest.mark.parametrize("pessimism", [1, 0.4])
+def test_sacs_distributional_critics(pessimism):
+    case = Case("SAC", BOX, num_atoms=7, v_min=-3, v_max=3, critic_blocks=1, pessimism=pessimism)
     module, target, atoms = case.module, case.target, torch.arange(-3.0, 4.0)
     actions, log_probs = module.action_head.from_logits(module.pi(case.following)).from_noise(case.batch["noise"][:, 1])
     both = [own(torch.cat([case.following, actions], 1)).softmax(-1) for own in (target.qf, target.qf_twin)]
     lower = torch.stack([min(pair, key=lambda probs: probs @ atoms) for pair in zip(*both)])
+    mixture = pessimism * lower + (1 - pessimism) * sum(both) / 2
     next_values = atoms - module.log_alpha.exp() * log_probs[:, None]
-    loss = cross_entropy(case, module.qf(torch.cat([case.obs, case.actions], 1)), next_values, lower)
+    loss = cross_entropy(case, module.qf(torch.cat([case.obs, case.actions], 1)), next_values, mixture)
     case.assert_trains(module.qf, loss, "qf_loss")
+
+
+def soft_value(case, module, obs, noise, pessimism):
+    actions, log_probs = case.module.action_head.from_logits(case.module.pi(obs)).from_noise(noise)
+    first, second = (case.q(own, obs, actions) for own in (module.qf, module.qf_twin))
+    joint = (first + second) / 2 - pessimism * (first - second).abs() / 2
+    return joint - case.module.log_alpha.exp().detach() * log_probs
+
+
+@pytest.mark.parametrize("pessimism", [0, 0.3, 1])
+def test_sacs_pessimism_is_the_share_of_half_the_critics_gap_that_is_taken_off_their_mean(pessimism):
+    case = Case("SAC", BOX, pessimism=pessimism)
+    module, noise = case.module, case.batch["noise"]
+    next_values = soft_value(case, case.target, case.following, noise[:, 1], pessimism)
+    case.assert_trains(module.qf, case.critic_loss(module.qf, next_values), "qf_loss")
+    case.assert_trains(module.pi, -soft_value(case, module, case.obs, noise[:, 0], pessimism).mean(), "policy_loss")
+
+
+@pytest.mark.parametrize("blocks", [0, 1])
+def test_sacs_critics_weigh_the_dynamics_against_their_own_loss_in_logarithms(blocks):
+    case = Case("SAC", BOX, dynamics_loss_coeff=0.7, critic_blocks=blocks)
+    module, inputs = case.module, torch.cat([case.obs, case.actions], 1)
+    critics, next_values = (
+        (module.qf, module.qf_twin),
+        soft_value(case, case.target, case.following, case.batch["noise"][:, 1], 1),
+    )
+    errors = [layer(own[:-1](inputs)) - case.batch["obs_change"] for layer, own in zip(module.dynamics, critics)]
+    error = torch.stack(errors).square().mean()
+    loss = sum(case.critic_loss(own, next_values) for own in critics).log() + 0.7 * error.log()
+    assert case.terms["dynamics_loss"] == pytest.approx(error.item(), rel=1e-4)
+    for network in *critics, module.dynamics:
+        case.assert_trains(network, loss)
+
+
+def test_the_change_that_sac_stores_is_of_one_step_and_stays_within_a_segment():
+    group = small(None, "SAC", dynamics_loss_coeff=1).build_learner_group(spaces={MODULE: (box(1), BOX)})
+    (learner,), obs = group.foreach_learner(lambda own: own), np.float32([[0], [1], [3], [10], [14]])
+    columns = {"obs": obs, "actions": np.zeros((5, 2), np.float32), "rewards": np.zeros(5, np.float32)}
+    last = {"obs": np.float32([[6], [19]])}
+    learner.store(MODULE, rl.Batch(columns, offsets=[0, 3, 5], terminated=[True, False], last=last))
+    assert learner.replays[MODULE].transitions(np.arange(5), 3, 0.9)["obs_change"].ravel().tolist() == [1, 2, 3, 4, 5]
+    scaler = learner.module[MODULE].change_scaler
+    assert (scaler.mean.item(), scaler.variance.item()) == pytest.approx((3, 2))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "cause"),
+    [
+        ("CartPole-v1", {"dynamics_loss_coeff": 1}, "dynamics_loss_coeff is for continuous actions"),
+        ("Pendulum-v1", {"dynamics_loss_coeff": 1, "model_config": {"use_lstm": True}}, "without an LSTM"),
+        ("Pendulum-v1", {"pessimism": 0.5, "twin_q": False}, "pessimism has no effect without twin_q"),
+    ],
+)
+def test_sac_refuses_critics_options_that_cannot_apply(env, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        small(env, "SAC", **settings).build()
 
 
 def test_a_noisy_layer_is_a_linear_one_with_each_rows_own_weights():

@@ -155,6 +155,7 @@ EFFICIENT = {"critic_blocks": 1, "standardize_observations": True, "weight_decay
 VALUE_LEARNERS = [
     ("DQN", "CartPole-v1", {"num_atoms": 5, "noisy": True}),
     ("SAC", "Pendulum-v1", {"num_atoms": 5, "policy_delay": 2, **EFFICIENT}),
+    ("SAC", "Pendulum-v1", {"pessimism": 0.5, "dynamics_loss_coeff": 1}),
     ("TD3", "Pendulum-v1", {}),
     ("IQL", "Pendulum-v1", {}),
     large("TD3BC", "Pendulum-v1", {}),
