@@ -8,7 +8,7 @@ import json
 import math
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -30,7 +30,6 @@ class Row:
     target: float
     published: str = ""
     published_curve: tuple[tuple[int, float], ...] = ()
-    changes: dict[str, Any] = field(default_factory=dict)  # To the preset's training settings.
 
 
 ROWS = {
@@ -42,13 +41,7 @@ ROWS = {
     "sac-halfcheetah": Row("sac-mujoco", "HalfCheetah-v5", 5000, "9,535 after 1,000,000 steps (Zoo, v3)"),
     "dqn-cartpole": Row("dqn-cartpole", "CartPole-v1", 450, "500 after 50,000 steps (Zoo)"),
     "dqn-lunarlander": Row("dqn-lunarlander", "LunarLander-v3", 200, "154 after 100,000 steps (Zoo, v2)"),
-    "sac-efficient-halfcheetah": Row(
-        "sac-efficient",
-        "HalfCheetah-v5",
-        7500,
-        "SAC 6,156; CrossQ 8,112",
-        changes={"gamma": 0.99, "dynamics_loss_coeff": 3},
-    ),
+    "sac-efficient-halfcheetah": Row("sac-efficient-endless", "HalfCheetah-v5", 7500, "SAC 6,156; CrossQ 8,112"),
     "sac-efficient-hopper": Row("sac-efficient", "Hopper-v5", 2300, "SAC 1,103; CrossQ 2,764"),
     "sac-efficient-walker": Row("sac-efficient", "Walker2d-v5", 3000, "SAC 690; CrossQ 3,914"),
     # The curve is read off the plot in MinAtar's README, and is of training episodes.
@@ -64,13 +57,12 @@ Runs = dict[str, dict[int, dict[str, Any]]]  # By row and seed.
 
 
 def settings_of(row: Row) -> dict[str, Any]:
-    return {"env": row.env, **PRESETS[row.preset].document, **row.changes}
+    return {"env": row.env, **PRESETS[row.preset].document}
 
 
 def train(row: Row, seed: int) -> dict[str, Any]:
     """PPO's return is the mean of its last 100 training episodes, and the others' that of greedy ones at the end."""
     config, steps = PRESETS[row.preset].config().environment(row.env), PRESETS[row.preset].steps
-    config.training(**row.changes)
     settings, curve = settings_of(row), []
     cpu = time.process_time()
     with config.debugging(seed=seed).evaluation(evaluation_duration=GREEDY_EPISODES).build() as algo:
@@ -115,13 +107,7 @@ def _cells(row: Row, runs: dict[int, dict[str, Any]]) -> list[str]:
             f"**{shown(fmean(returns))}** ± {shown(stdev(returns))}",
             ", missed" * (fmean(returns) < row.target),
         )
-    changes = " and ".join(f"`{name}={value}`" for name, value in row.changes.items())
-    start = [
-        f"`{row.preset}`{changes and ' with '}{changes}",
-        row.env.rpartition(":")[2],
-        f"{PRESETS[row.preset].steps:,}",
-        mean,
-    ]
+    start = [f"`{row.preset}`", row.env.rpartition(":")[2], f"{PRESETS[row.preset].steps:,}", mean]
     by_seed = "; ".join(map(shown, returns))
     minutes = f"{fmean(run['cpu_s'] for run in runs.values()) / 60:.1f} min" if runs else ""
     return [*start, by_seed, shown(row.target) + verdict, row.published, minutes]
