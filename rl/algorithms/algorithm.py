@@ -387,6 +387,9 @@ class Algorithm:
 
     def _restore(self, saved: Checkpoint) -> None:
         self._require_running()
+        if old := saving.config_with_old_networks(saved, self._built_from, self._modules):
+            self.stop()
+            type(self).__init__(self, old)
         saving.restore(saved, self.config, self._modules, self.set_state)
         self._passed_through = {saved.folder}
         self._hooks.fire("on_checkpoint_loaded", algorithm=self)

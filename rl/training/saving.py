@@ -74,6 +74,22 @@ def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None, 
     return config.update_from_dict({**settings, **overrides})
 
 
+def config_with_old_networks(saved: Checkpoint, config: Any, modules: ModuleRegistry) -> Any:
+    """If the saved networks are the first release's and differ from the config's, the config that builds them."""
+    path = "config", "model_config"
+    goes_on_from_old = "legacy_encoder" in saved.keys(*path) and saved.object(*path, "legacy_encoder")
+    if "legacy_encoder" in config.model_config or not (goes_on_from_old or legacy_options(saved)):
+        return None
+    lineage.require_related(saved, config["algo_class"])
+    try:
+        modules.learners.check_state(saved.state()["learner_group"])
+    except ValueError:
+        old = config.copy(copy_frozen=False)
+        old.model_config = {**old.model_config, "legacy_encoder": True}
+        return old
+    return None
+
+
 def restore(
     saved: Checkpoint, config: Any, modules: ModuleRegistry, set_state: Callable[[dict[str, Any]], None]
 ) -> None:

@@ -89,6 +89,19 @@ def test_the_first_releases_flat_networks_for_such_observations_still_open(tmp_p
         algo.train()
 
 
+@pytest.mark.parametrize("name", OLD)
+def test_a_script_of_the_first_release_restores_them_and_then_what_it_saves_itself(build, tmp_path, name):
+    saved, path = json.loads((FIXTURES / name / "outputs.json").read_text()), FIXTURES / name
+    model = {"fcnet_hiddens": [2], "fcnet_activation": "linear", "vf_share_layers": True}
+    config = small(observing(OLD[name], spaces.Box(-1, 1, (1,))), model_config=model)
+    config.env_runners(env_to_module_connector=rl.FrameStacking(2) if name == "dict" else None)
+    for start in "first", "second":
+        (algo := build(config)).restore(path)
+        path = algo.save(tmp_path / start)
+        assert np.allclose(rl.load_policy(path).act(saved["obs"]), saved["action"], rtol=1e-4)
+        algo.train()
+
+
 class Small(nn.Module):
     def __init__(self, space):
         super().__init__()
