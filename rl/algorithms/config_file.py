@@ -137,9 +137,10 @@ def _apply(config: AlgorithmConfig, section: str, values: Any) -> None:
             raise ValueError(f"{section} is no section. Put it under {declared[section].section}.")
         inner = f".{next(iter(values))}" if isinstance(values, dict) and len(values) == 1 else ""
         paths = [f"{setting.section}.{name}" for name, setting in declared.items()]
-        hint = (inner and suggest(section + inner, paths)) or suggest(
-            section, [*known, "algo", "stop", "checkpoints"], "Sections"
-        )
+        sections = [*known, "algo", "stop", "checkpoints"]
+        if not (isinstance(values, dict | None) or suggest(section, sections)):
+            raise ValueError(f"{type(config).__name__} has no setting {section!r}.{suggest(section, declared)}")
+        hint = (inner and suggest(section + inner, paths)) or suggest(section, sections, "Sections")
         raise ValueError(f"{type(config).__name__} has no section {section!r}.{hint}")
     if not isinstance(values, dict | None) or not all(isinstance(name, str) for name in values or ()):
         raise ValueError(f"{section} is {values!r:.80}, but must hold settings by name.")

@@ -10,7 +10,7 @@ def run(args: argparse.Namespace) -> int:
         print(find_preset(args.name).file.read_text(encoding="utf-8"), end="")
         return 0
     width = max(map(len, PRESETS))
-    print(f"{'Preset':{width}}  Algorithm  Env steps  For")
+    print(f"{'Preset':{width}}  Algorithm   Env steps  For")
     for name, preset in PRESETS.items():
-        print(f"{name:{width}}  {preset.algo:9}  {preset.steps:9,}  {preset.purpose}")
+        print(f"{name:{width}}  {preset.algo:9}  {preset.steps:10,}  {preset.purpose}")
     return 0

@@ -49,7 +49,13 @@ def watch(args: argparse.Namespace, saved: Checkpoint, config: AlgorithmConfig, 
 
 def _play_alone(args: argparse.Namespace, saved: Checkpoint, config: AlgorithmConfig, mode: Any, draw: Draw) -> None:
     policy, cap = policy_in(saved, args.module_id), config.evaluation_max_episode_steps
-    with closing(evaluation_env(config, **mode)) as env:
+    try:
+        made = evaluation_env(config, **mode)
+    except TypeError as error:
+        raise TypeError(
+            f"To be watched, an env needs a render() method, and must take the option render_mode. {error}"
+        ) from error
+    with closing(made) as env:
         declared = (env.spec and env.spec.max_episode_steps) or 0
         limited: gym.Env = gym.wrappers.TimeLimit(
             env, max(declared, AUTO_MAX_EPISODE_STEPS) if isinstance(cap, str) else cap or sys.maxsize

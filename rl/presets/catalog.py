@@ -48,7 +48,7 @@ class Preset:
         return from_document(document)[0]
 
 
-PRESETS = {file.stem: Preset(file) for file in sorted(Path(__file__).parent.glob("*.yaml"))}
+PRESETS = {file.stem: Preset(file) for file in sorted(Path(__file__).parent.glob("*.yaml"), key=lambda own: own.stem)}
 
 
 def find_preset(name: str) -> Preset:

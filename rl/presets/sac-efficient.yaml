@@ -8,7 +8,7 @@ rl_module:
 training:
   train_batch_size_per_learner: 128
   training_intensity: 256
-  env_steps_per_update: 12
+  env_steps_per_update: 10
   num_steps_sampled_before_learning_starts: 5000
   standardize_observations: true
   gamma: 0.995

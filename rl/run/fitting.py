@@ -142,6 +142,9 @@ class Fitting:
 
     def _print_end(self, result: Result, limit: str | None) -> None:
         console.print_outcome(result, limit)
+        waits_for = getattr(self.config, "num_steps_sampled_before_learning_starts", 0)
+        if waits_for > result[LIMITS["steps"]] and not any("total_loss" in path for path, _ in flatten(result)):
+            print(f"Nothing was trained yet, since num_steps_sampled_before_learning_starts is {waits_for:,}.")
         latest, best = self._saved()[-1:], checkpoint.read_best(self._series.folder)
         files: dict[str, object] = {"checkpoint": latest[0]} if latest else {}
         if best and latest and best["checkpoint"] != latest[0].name:
@@ -150,7 +153,18 @@ class Fitting:
         if not limit and not any(UNNAMED in path for path, _ in flatten(self.document)):
             hints["go on"] = "rl train --resume"
         commands = {label: f"{command} {shell_word(self.folder)}" for label, command in hints.items()}
+        commands["evaluate"] += " --trust" * any(map(_needs_trust, latest))
         console.print_pointers(files | {"results": self.folder / RESULTS} | commands)
+
+
+def _needs_trust(path: Path) -> bool:
+    saved = checkpoint.Checkpoint(path)
+    try:
+        for name in "config", "registered_env", "modules":
+            saved.object(name)
+    except checkpoint.NeedsTrust:
+        return True
+    return False
 
 
 def subject_of(config: Any) -> str:

@@ -15,6 +15,7 @@ from rl.cli.plot import draw
 from rl.config.documents import read_document, to_yaml
 from rl.run.log import RunLog
 from tests.cli.test_commands import QUICK, results, run
+from tests.helpers import Counter
 from tests.processes import run_forked
 
 
@@ -114,3 +115,29 @@ def test_plot_says_what_is_missing(finished, tmp_path, capsys):
         ([finished, "--metric", "league/size"], "No run has a number"),
     ]:
         assert run("plot", *arguments, "--out", tmp_path / "curves.png") == 2 and words in capsys.readouterr().err
+
+
+class Blind(Counter):
+    def __init__(self):
+        super().__init__()
+
+
+def test_the_printed_command_evaluates_a_run_on_the_users_own_env(tmp_path, capsys):
+    assert run("train", f"{__name__}:Blind", "--out", tmp_path, "--stop-iterations", 1, *QUICK) == 0
+    assert f"rl eval {tmp_path} --trust\n" in capsys.readouterr().out
+    assert run("eval", tmp_path, "--trust", "--episodes", 1) == 0
+    assert run("play", tmp_path, "--trust", "--video", tmp_path / "a.gif") == 2
+    assert "needs a render() method" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("start", "is_untrained"), [(5000, True), (900, False)])
+def test_a_run_that_ends_before_learning_starts_says_so(tmp_path, capsys, start, is_untrained):
+    options = "--algo=DQN", "--stop-steps=1000", f"--set=num_steps_sampled_before_learning_starts={start}"
+    assert run("train", "CartPole-v1", "--out", tmp_path, *options) == 0
+    printed = capsys.readouterr().out
+    assert ("Nothing was trained" in printed) == is_untrained and "--trust" not in printed
+
+
+def test_a_misspelt_setting_without_its_section_gets_the_right_name(capsys):
+    assert run("train", "CartPole-v1", "--set", "entropy_coef_=0.1") == 2
+    assert "Did you mean 'entropy_coeff'" in capsys.readouterr().err
