@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the episodes' folder; they are recorded if it does not exist")
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=["BC", "IQL", "d3rlpy"])
     parser.add_argument("--record-steps", type=int, default=100_000, metavar="N")
-    parser.add_argument("--steps", type=int, default=30_000, metavar="N", help="gradient steps")
+    parser.add_argument("--steps", type=int, default=20_000, metavar="N", help="gradient steps")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     args = parser.parse_args()
     torch.set_num_threads(1)
