@@ -9,14 +9,14 @@ VIDEO = ["imageio[ffmpeg]>=2.31", "pygame-ce>=2.4"]
 LLM = [
     "fastapi>=0.110",
     "httpx>=0.27",
-    "huggingface_hub",
+    "huggingface_hub>=2.4",
     "jinja2>=3.1",
     "openai>=2.7",
     "peft>=0.22",
     "transformers>=5.27",
     "uvicorn>=0.30",
 ]
-ONNX = ["onnx>=1.16", "onnxruntime>=1.18", "onnxscript>=0.3"]
+ONNX = ["onnx>=1.16", "onnxruntime>=1.19", "onnxscript>=0.3"]
 MINARI = ["minari[hdf5]>=0.5"]
 DOCS = ["mkdocs>=1.6,<2", "mkdocstrings-python>=2.0", "pymdown-extensions>=10"]
 SIMULATORS = ["ale-py>=0.12", "lbforaging", "minatar", "minigrid", "mpe2", "vmas"]  # Tests train on these.
@@ -69,21 +69,21 @@ setup(
         "gymnasium>=1.1",
         "jax>=0.10",
         "libcst>=1.4",
-        "matplotlib>=3.8",
-        "ml_dtypes!=0.7.0",  # JAX needs it, and that release takes over a second to import
-        "numpy>=1.26",
+        "matplotlib>=3.8.4",
+        "ml_dtypes>=0.5,!=0.7.0",  # JAX needs it, and 0.7.0 takes over a second to import
+        "numpy>=2.0",
         "open_spiel>=1.5",
-        "psutil>=5.9",
-        "pyarrow>=15",
+        "psutil>=5.9.4",
+        "pyarrow>=16",
         "pydantic>=2.7",
         "ray[tune]>=2.50",
-        "rich>=13",
+        "rich>=13.8",
         "ruamel.yaml>=0.19.1",
-        "safetensors>=0.6",
-        "tensorboard>=2.14",
+        "safetensors>=0.8",
+        "tensorboard>=2.18",
         "threadpoolctl>=3.1",
         "torch>=2.9",
-        "typing_extensions>=4.6",
+        "typing_extensions>=4.11",
     ],
     extras_require={
         "rllib": RLLIB,
