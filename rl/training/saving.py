@@ -77,6 +77,8 @@ def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None, 
 def config_with_old_networks(saved: Checkpoint, config: Any, modules: ModuleRegistry) -> Any:
     """If the saved networks are the first release's and differ from the config's, the config that builds them."""
     path = "config", "model_config"
+    if path[1] not in saved.keys("config") or path[1] not in config.declared_settings():  # A language model's.
+        return None
     goes_on_from_old = "legacy_encoder" in saved.keys(*path) and saved.object(*path, "legacy_encoder")
     if "legacy_encoder" in config.model_config or not (goes_on_from_old or legacy_options(saved)):
         return None
