@@ -1,8 +1,10 @@
 """Each copy of an env in a process of its own, on Gymnasium's `AsyncVectorEnv`."""
 
+import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -22,7 +24,9 @@ from rl.errors import BadEnvData
 
 
 def single_agent_workers(make: Callable[[int], gym.Env], count: int) -> AsyncVectorEnv:
-    return AsyncVectorEnv([partial(_Checked, make, index, os.getpid()) for index in range(count)])
+    return AsyncVectorEnv(
+        [partial(_Checked, make, index, os.getpid()) for index in range(count)], context=_start_method()
+    )
 
 
 def call_in_workers(workers: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -66,7 +70,9 @@ class WorkerGroup(EnvGroup):
         self.model = model
         super().__init__(count)
         couriers: list[Any] = [partial(_Courier, make, index) for index in range(count)]
-        self._workers = AsyncVectorEnv(couriers, shared_memory=False, copy=False, autoreset_mode=AutoresetMode.DISABLED)
+        self._workers = AsyncVectorEnv(
+            couriers, shared_memory=False, copy=False, autoreset_mode=AutoresetMode.DISABLED, context=_start_method()
+        )
         self._states: dict[int, Any] = {}  # Sent with every reply, once a centralised critic has asked for one.
 
     def state_of(self, index: int) -> Any:
@@ -138,6 +144,11 @@ class _Courier(gym.Env):
         if what != "state":
             reply = self.env.step(argument) if what == "step" else check_reset(self.env.reset(seed=argument))
         return pickle.dumps((reply, self.env.state() if with_state else None), pickle.HIGHEST_PROTOCOL)
+
+
+def _start_method() -> str | None:
+    """The user's choice, or a fork on Linux. Python 3.14's default there would run the user's script in each worker."""
+    return multiprocessing.get_start_method(allow_none=True) or ("fork" if sys.platform == "linux" else None)
 
 
 def _leave_signals_to_the_parent() -> None:
