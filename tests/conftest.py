@@ -12,7 +12,7 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 # The groups that take longest. They start first, so that the run ends on short ones.
-LONGEST = ["test_examples", "ray", "test_processes", "test_docs", "rllib", "migrated", "test_tune", "test_cluster"]
+LONGEST = ["test_examples", "ray", "test_processes", "test_docs", "rllib", "migrated"]
 _shared_ray = ExitStack()
 
 

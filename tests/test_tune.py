@@ -50,6 +50,7 @@ with rl.Algorithm.from_checkpoint(path, trust=True, num_env_runners=0) as best:
 """
 
 
+@pytest.mark.large
 def test_a_killed_sweep_goes_on_from_its_checkpoint_and_ranks_by_a_nested_key(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0.1")
     monkeypatch.setenv("TUNE_RESULT_BUFFER_LENGTH", "0")

@@ -55,7 +55,7 @@ def test_a_mistake_is_one_line(runs, capsys):
 
 
 def test_only_the_curves_are_held(tmp_path):
-    write_run(tmp_path / "run", range(200), league={"elo": {"main": 1}, "win_matrix": [[0.123] * 30] * 30})
+    write_run(tmp_path / "run", range(600), league={"elo": {"main": 1}, "win_matrix": [[0.123] * 30] * 30})
     tracemalloc.start()
     try:
         read_groups([tmp_path])

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 
+@pytest.mark.large
 @pytest.mark.timeout(420)
 def test_training_goes_on_when_the_node_with_its_runners_is_killed():
     if missing := [tool for tool in ("unshare", "nsenter", "ip") if not shutil.which(tool)]:
