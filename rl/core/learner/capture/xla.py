@@ -146,7 +146,7 @@ def _compiled(graph: Graph, loop: _Loop, arguments: Sequence[np.ndarray]) -> Any
     """Modules of the same shape share an executable. None is kept on disk."""
     threads = torch.get_num_threads()
     if (key := (graph.key(), threads)) not in _executables:
-        sharding = jax.sharding.SingleDeviceSharding(device := _device(threads))
+        sharding = jax.sharding.make_single_device_sharding(device := _device(threads))
         with _own_settings(device):
             shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding) for array in arguments]
             try:
