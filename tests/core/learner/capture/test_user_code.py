@@ -2,7 +2,6 @@
 
 import cProfile
 import gc
-import sys
 import types
 from types import SimpleNamespace
 
@@ -365,7 +364,9 @@ def test_a_step_is_checked_once_its_gradients_are_finite(build, replayed):
 def test_a_profiler_keeps_running(build, replayed):
     algo = build(plain(learner_class=PLACES["attribute"]()[0]))
     with cProfile.Profile() as profiler:
-        assert is_compiled(algo) and sys.getprofile() is profiler
+        assert is_compiled(algo)
+        two_poles()
+    assert two_poles.__code__ in [entry.code for entry in profiler.getstats()]
 
 
 def test_what_the_garbage_collector_runs_is_not_part_of_the_step(build, replayed):
