@@ -64,7 +64,7 @@ setup(
     package_data={"": ["py.typed", "*.pyi"], "rl.presets": ["*.yaml"], "rl.llm.records": ["*.html"]},
     install_requires=[
         "annotated-types>=0.6",
-        "cloudpickle>=2.2",
+        "cloudpickle>=3.0",
         "filelock>=3.30",
         "gymnasium>=1.1",
         "jax>=0.10",
@@ -75,7 +75,7 @@ setup(
         "open_spiel>=1.5",
         "psutil>=5.9.4",
         "pyarrow>=16",
-        "pydantic>=2.7",
+        "pydantic>=2.12",
         "ray[tune]>=2.50",
         "rich>=13.8",
         "ruamel.yaml>=0.19.1",
@@ -83,7 +83,7 @@ setup(
         "tensorboard>=2.18",
         "threadpoolctl>=3.1",
         "torch>=2.9",
-        "typing_extensions>=4.11",
+        "typing_extensions>=4.14.1",
     ],
     extras_require={
         "rllib": RLLIB,

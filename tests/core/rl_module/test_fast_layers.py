@@ -54,7 +54,9 @@ def test_only_large_products_of_few_shapes_take_onednn_unless_it_is_disabled(mon
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         plain = layer(x)
     assert plain.grad_fn.name() == "AddmmBackward0"
-    taken = [rows for rows in range(200) if layer(torch.ones(rows, 256)).grad_fn.name() == "_LinearBackward"]
+    taken = [
+        rows for rows in range(200) if layer(torch.ones(rows, 256)).grad_fn.__class__.__name__ == "_LinearBackward"
+    ]
     assert taken == [*range(62, 67), *range(126, 131)]
     torch.testing.assert_close(fast, plain)
 
