@@ -66,7 +66,7 @@ def as_gymnasium(space: Any) -> spaces.Space:
 
 def bounded(space: spaces.Box) -> np.ndarray:
     """Which entries have both bounds. Many envs write "unbounded" as the largest float."""
-    return (np.abs(np.float64(space.low)) < NO_BOUND) & (np.abs(np.float64(space.high)) < NO_BOUND)
+    return (np.abs(space.low.astype(float)) < NO_BOUND) & (np.abs(space.high.astype(float)) < NO_BOUND)
 
 
 def at(tree: Tree, path: Path) -> Any:
