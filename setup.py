@@ -73,7 +73,7 @@ setup(
         "ml_dtypes>=0.5,!=0.7.0",  # JAX needs it, and 0.7.0 takes over a second to import
         "numpy>=2.0",
         "open_spiel>=1.5",
-        "psutil>=5.9.4",
+        "psutil>=6.0",
         "pyarrow>=16",
         "pydantic>=2.12",
         "ray[tune]>=2.50",
