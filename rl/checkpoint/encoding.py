@@ -137,23 +137,21 @@ def decode(
     value: Any, tensors: dict[str, torch.Tensor], find_code: Callable[[Code], Any], find_rows: Any = None
 ) -> Any:
     """The inverse of `Encoder.encode`. It runs nothing that `value` names but our own connectors' constructors."""
-
-    def inner(item: Any) -> Any:
-        if isinstance(item, list):
-            return list(map(inner, item))
-        if not isinstance(item, dict):
-            return item
-        tag = next(iter(item), "")
-        if not tag.startswith("$"):
-            return {key: inner(part) for key, part in item.items()}
-        content = inner(item[tag])
-        if tag in ("$tensor", "$array"):
-            return tensors[content] if tag == "$tensor" else tensors[content].numpy().copy()
-        if tag == "$rows":
-            return find_rows(*content)
-        return find_code(Code(**content)) if tag == "$code" else _DECODERS[tag](content)
-
-    return inner(value)
+    # A closure that called itself would be a cycle, and keep the checkpoint's files open until a collection.
+    inner = functools.partial(decode, tensors=tensors, find_code=find_code, find_rows=find_rows)
+    if isinstance(value, list):
+        return list(map(inner, value))
+    if not isinstance(value, dict):
+        return value
+    tag = next(iter(value), "")
+    if not tag.startswith("$"):
+        return {key: inner(part) for key, part in value.items()}
+    content = inner(value[tag])
+    if tag in ("$tensor", "$array"):
+        return tensors[content] if tag == "$tensor" else tensors[content].numpy().copy()
+    if tag == "$rows":
+        return find_rows(*content)
+    return find_code(Code(**content)) if tag == "$code" else _DECODERS[tag](content)
 
 
 def _connector(name: str, arguments: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """The jobs that must work on every system, in the working folder. On Linux they run under the rules of Windows."""
 
 import asyncio
+import gc
 import json
 import signal
 import sys
@@ -121,5 +122,6 @@ if __name__ == "__main__":
         from tests.systems.like_windows import pretend
 
         pretend(Path.cwd())
+    gc.disable()  # No file may stay open until a collection happens to come.
     for job in sys.argv[1:]:
         globals()[job]()
