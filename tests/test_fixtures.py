@@ -34,6 +34,14 @@ CONFIGS = {
     "APPO": lambda: small("open_spiel:tic_tac_toe", "APPO", **TINY).self_play(snapshot_interval=1, max_league_size=2),
     "DQN": lambda: small(algo="DQN", replay_buffer_config={"capacity": 40, "type": "prioritized"}, **REPLAY),
     "SAC": lambda: small("Pendulum-v1", "SAC", replay_buffer_config={"capacity": 40}, **REPLAY),
+    "SAC-dynamics": lambda: small(
+        "Pendulum-v1",
+        "SAC",
+        replay_buffer_config={"capacity": 40},
+        dynamics_loss_coeff=0.3,
+        standardize_observations=True,
+        **REPLAY,
+    ),
     "TD3": lambda: small("Pendulum-v1", "TD3", replay_buffer_config={"capacity": 40}, **REPLAY),
     "IQL": lambda: small(algo="IQL", replay_buffer_config={"capacity": 40}, **REPLAY | DATA),
     "CQL": lambda: small(algo="CQL", replay_buffer_config={"capacity": 40}, **REPLAY | DATA),
@@ -66,7 +74,8 @@ def test_a_checkpoint_of_format_1_acts_as_it_did_and_trains_on(name):
     data = {"input_": FIXTURES / "episodes_of_pendulum"} if name == "TD3BC" else data
     with rl.Algorithm.from_checkpoint(folder, **data) as algo:
         before, result = algo.get_weights(), algo.train()
-        assert (type(algo).__name__, result["training_iteration"]) == (name, 3) and not same(before, algo.get_weights())
+        assert (type(algo).__name__, result["training_iteration"]) == (name.partition("-")[0], 3)
+        assert not same(before, algo.get_weights())
 
 
 def test_a_weight_folder_of_format_1_loads(tmp_path):

@@ -23,7 +23,7 @@ from rl.env.episode import MappingFn
 from rl.env_runners.env_runner import EnvRunner
 from rl.env_runners.env_runner_group import EnvRunnerGroup
 from rl.env_runners.source import ExperienceSource
-from rl.errors import require_module
+from rl.errors import accepts, require_module
 from rl.metrics import MetricsLogger, flatten, nest
 from rl.ops.seeding import GlobalGenerators, one_build_at_a_time
 from rl.policy import module_weights
@@ -387,12 +387,15 @@ class Algorithm:
 
     def _restore(self, saved: Checkpoint) -> None:
         self._require_running()
-        if old := saving.config_with_old_networks(saved, self._built_from, self._modules):
+        if (old := self._config_with_old_networks(saved)) is not None:
             self.stop()
-            type(self).__init__(self, old)
+            next(cls for cls in type(self).__mro__ if accepts(cls, 1)).__init__(self, old)  # type: ignore[misc]
         saving.restore(saved, self.config, self._modules, self.set_state)
         self._passed_through = {saved.folder}
         self._hooks.fire("on_checkpoint_loaded", algorithm=self)
+
+    def _config_with_old_networks(self, saved: Checkpoint) -> Any:
+        return saving.config_with_old_networks(saved, self._built_from, self._modules)
 
     def _add_own_metrics(self, result: dict[str, Any]) -> None:
         if own := self.metrics.reduce():

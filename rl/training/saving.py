@@ -74,20 +74,25 @@ def saved_config(saved: Checkpoint, overrides: Mapping[str, Any] | None = None, 
     return config.update_from_dict({**settings, **overrides})
 
 
-def config_with_old_networks(saved: Checkpoint, config: Any, modules: ModuleRegistry) -> Any:
-    """If the saved networks are the first release's and differ from the config's, the config that builds them."""
+def config_with_old_networks(saved: Checkpoint, config: Any, modules: ModuleRegistry, **changes: Any) -> Any:
+    """If the saved networks are the first release's and differ from the config's, the config that builds them.
+
+    `changes` are further settings that those networks need.
+    """
     path = "config", "model_config"
     if path[1] not in saved.keys("config") or path[1] not in config.declared_settings():  # A language model's.
         return None
     goes_on_from_old = "legacy_encoder" in saved.keys(*path) and saved.object(*path, "legacy_encoder")
-    if "legacy_encoder" in config.model_config or not (goes_on_from_old or legacy_options(saved)):
+    if "legacy_encoder" not in config.model_config and (goes_on_from_old or legacy_options(saved)):
+        changes["model_config"] = {**vars(config)["model_config"], "legacy_encoder": True}
+    if not changes:
         return None
     lineage.require_related(saved, config["algo_class"])
     try:
         modules.learners.check_state(saved.state()["learner_group"])
     except ValueError:
         old = config.copy(copy_frozen=False)
-        old.model_config = {**old.model_config, "legacy_encoder": True}
+        vars(old).update(changes)
         return old
     return None
 

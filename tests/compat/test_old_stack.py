@@ -1,5 +1,9 @@
 """The old stack's envs, callbacks, settings, result keys and checkpoints, and Ray 1.x's names."""
 
+import json
+from functools import partial
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -198,6 +202,38 @@ def test_what_the_first_release_saved_keeps_the_layers_that_it_built(tiny, build
     saved = {name: value for name, value in config.to_dict().items() if name != FOLDS}
     plain, reopened = (build(own).get_weights() for own in (tiny(Camera, "DQN"), compat.DQNConfig.from_dict(saved)))
     torch.testing.assert_close(reopened, plain)
+
+
+class Frames(Camera):
+    observation_space = spaces.Dict(
+        rgb=spaces.Box(0, 255, (4, 4, 1), np.uint8), frames=spaces.Box(0, 255, (2, 8, 8, 1), np.uint8)
+    )
+
+
+class WithArguments(compat.DQN):
+    def __init__(self, config, note):
+        super().__init__(config)
+        self.note = note
+
+
+@pytest.mark.parametrize("make", [compat.DQN, partial(WithArguments, note="mine")])
+def test_a_script_of_the_first_release_restores_the_layers_that_it_built_then(tiny, tmp_path, make):
+    path = Path(__file__).parents[1] / "fixtures/old_stack"
+    saved = json.loads((path / "outputs.json").read_text())
+    config = tiny(Frames, "DQN", model={"conv_filters": [[5, [2, 2], 2]]}, hiddens=[7])
+    obs = {key: torch.tensor(value, dtype=torch.uint8) for key, value in saved["obs"].items()}
+
+    def check(module):
+        torch.testing.assert_close(module.compute_q_values({"obs": obs})["qf_preds"], torch.tensor(saved["values"]))
+
+    with compat.DQN.from_checkpoint(path, env=Frames) as algorithm:
+        check(algorithm.get_module())
+    for start in "first", "second":
+        with make(config) as algorithm:
+            algorithm.restore(path)
+            check(algorithm.get_module())
+            path = algorithm.save(tmp_path / start)
+            assert algorithm.train()["training_iteration"] == 1
 
 
 def test_a_checkpoint_is_found_as_rllibs_scripts_look_for_it_and_spares_other_files(tiny, build, tmp_path):

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from rl import algorithms as core
 from rl.checkpoint import classes
+from rl.checkpoint.checkpoint import Checkpoint
 from rl.compat.algorithms import core_config, groups
 from rl.compat.algorithms.config import AlgorithmConfig
 from rl.compat.algorithms.runner import EnvRunner
@@ -23,11 +24,11 @@ from rl.compat.old_stack.modules import named_as_in_module
 from rl.compat.old_stack.policy import ModulePolicy, module_class_of
 from rl.compat.paths import locate, save_as_rllib_would
 from rl.compat.refusals import ALGORITHM_HOOKS, missing_attribute, refuse
-from rl.compat.spellings import no_effect, translated
+from rl.compat.spellings import FOLDS, OLD_STACK_FLAG, no_effect, translated
 from rl.data.columns import DEFAULT_MODULE_ID
 from rl.errors import refuse_unknown_hooks, require_module
 from rl.runtime import Runtime
-from rl.training import assembly
+from rl.training import assembly, saving
 from rl.training.module_registry import KEEP
 
 # Ours, and those of RLlib's that we never call.
@@ -353,6 +354,12 @@ class Algorithm(core.Algorithm):
     def _policy(self, policy_id: str) -> Any:
         require_module("policy_id", policy_id, self.learner_group.blueprints)
         return self.get_policy(policy_id)
+
+    def _config_with_old_networks(self, saved: Checkpoint) -> Any:
+        names = saved.keys("config")
+        is_old = OLD_STACK_FLAG in names and not (FOLDS in names and saved.object("config", FOLDS))
+        changes = {FOLDS: False} if is_old and self._given[FOLDS] else {}
+        return saving.config_with_old_networks(saved, self._given, self._modules, **changes)
 
     def _has_whole_module(self) -> bool:
         return any(WHOLE in blueprint.model_config for blueprint in self.learner_group.blueprints.values())

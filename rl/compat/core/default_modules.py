@@ -37,6 +37,7 @@ _PASSED_ON = [
     "atoms",
     "twin_q",
     "initial_alpha",
+    "legacy_encoder",
 ]
 # With this option, `conv_filters` also apply to the images in a Dict or Tuple. The first release's modules lack it.
 CONVOLVES_PARTS = "convolves_parts"

@@ -114,12 +114,15 @@ class QPolicyModule(RLModule):
         critics = self._critics()
         if not self.is_discrete:
             assert actions is not None
-            inputs = torch.cat([features, actions.reshape(*features.shape[:-1], -1)], -1)
+            inputs = self._joined(features, actions)
             return [critic(inputs).squeeze(-1) for critic in critics]
         outputs = [critic(features) for critic in critics]
         if self.atoms is not None:
             outputs = [own.unflatten(-1, (self.action_size, -1)) for own in outputs]
         return outputs if actions is None else [of_actions(own, actions) for own in outputs]
+
+    def _joined(self, features: Tensor, actions: Tensor) -> Tensor:
+        return torch.cat([features, actions.reshape(*features.shape[:-1], -1)], -1)
 
     def _critics(self) -> list[Any]:
         return [self.qf] if self.qf_twin is None else [self.qf, self.qf_twin]

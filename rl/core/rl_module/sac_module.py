@@ -48,7 +48,7 @@ class SACModule(QPolicyModule):
     def outputs_and_changes(self, features: Tensor, actions: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """`critic_outputs`, and from the same pass the standardised change that each critic predicts."""
         assert self.dynamics is not None
-        inputs = torch.cat([features, actions.reshape(*features.shape[:-1], -1)], -1)
+        inputs = self._joined(features, actions)
         hidden = [critic[:-1](inputs) for critic in self._critics()]
         outputs = [critic[-1](own).squeeze(-1) for critic, own in zip(self._critics(), hidden)]
         return outputs, [layer(own) for layer, own in zip(self.dynamics, hidden)]
