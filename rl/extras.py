@@ -6,7 +6,7 @@ from importlib.util import find_spec
 EXTRAS = {
     "llm": ("transformers", "peft", "fastapi", "httpx", "huggingface_hub", "jinja2", "uvicorn"),
     "minari": ("minari", "h5py"),
-    "onnx": ("onnx", "onnxruntime"),
+    "onnx": ("onnx", "onnxruntime", "onnxscript"),
     "rllib": ("tree", "lz4"),
     "video": ("imageio", "imageio_ffmpeg"),
 }

@@ -1,25 +1,22 @@
 """Writing the ONNX file, once onnxruntime has been seen to act as the policy does."""
 
 import copy
-import io
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from rl.checkpoint import durable
 from rl.core.rl_module.actor import Actor
 from rl.data import tree
 from rl.data.columns import Columns
 from rl.data.tree import Tree
+from rl.export import exporters
 from rl.export.graph import NEXT_STATE, REWARD, STATE, PolicyGraph
 from rl.extras import require_extra
 from rl.policy import Policy
 
-OPSET = 18
 CHECKED_ROWS, CHECKED_STEPS = 16, 6
 _CURE = (
     "A module must compute in torch, without branching on values. A connector of your own needs a method "
@@ -30,25 +27,13 @@ _CURE = (
 def export_onnx(policy: Policy, path: str | os.PathLike[str]) -> dict[str, dict[str, str]]:
     """Write one greedy step of `policy` for any batch size, and return the file's `inputs` and `outputs`."""
     require_extra("onnx", "Export")
-    import onnxruntime
-
     path = Path(path).expanduser()
     if path.suffix.lower() != ".onnx":
         raise ValueError(f"{path} must end in .onnx.")
     actor = Actor(policy.actor.blueprint)
     actor.module.set_state(policy.module.get_state())
     actor.prepare(explore=False, training=False)
-    graph, rng = PolicyGraph(actor).eval(), np.random.default_rng(0)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    try:
-        model = _traced(graph, graph.bind(_random_inputs(actor, graph, 2, rng)))
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        difference = _difference(session, actor, graph, rng)
-    except Exception as error:
-        raise ValueError(f"This policy cannot be exported: {' '.join(str(error).split()):.300} {_CURE}") from error
-    if difference:
-        raise ValueError(f"The exported policy would give other {difference}, so it was not written. {_CURE}")
+    model, session = _checked(actor)
     path.parent.mkdir(parents=True, exist_ok=True)
     durable.replace_file(path, model)
     return {
@@ -57,29 +42,25 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str]) -> dict[str, dict[
     }
 
 
-def _traced(graph: PolicyGraph, example: dict[str, np.ndarray]) -> bytes:
-    import onnx
+def _checked(actor: Actor) -> tuple[bytes, Any]:
+    """The first exporter's model that acts as the actor does, and a session that runs it."""
+    import onnxruntime
 
-    tensors, file = tuple(torch.from_numpy(np.array(value)) for value in example.values()), io.BytesIO()
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # What they warn of, the check would find.
-        outputs = graph(*tensors)
-        names = list(graph.output_names)
-        axes = {name: {0: "batch"} for name in [*example, *names]}
-        torch.onnx.export(
-            graph,
-            tensors,
-            file,  # type: ignore[arg-type]
-            input_names=list(example),
-            output_names=names,
-            dynamic_axes=axes,
-            opset_version=OPSET,
-            dynamo=False,
-        )
-    model = onnx.load_from_string(file.getvalue())
-    for declared, output in zip(model.graph.output, outputs):  # The tracer leaves most sizes open.
-        for axis, size in zip(declared.type.tensor_type.shape.dim[1:], output.shape[1:]):
-            axis.dim_value = size
-    return bytes(model.SerializeToString())
+    options, fault, cause = onnxruntime.SessionOptions(), "", None
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    for export in exporters.captured, exporters.traced:
+        graph, rng = PolicyGraph(actor).eval(), np.random.default_rng(0)
+        try:
+            model = export(graph, graph.bind(_random_inputs(actor, graph, 2, rng)))
+            session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            if not (difference := _difference(session, actor, graph, rng)):
+                return model, session
+            fault = fault or f"The exported policy would give other {difference}, so it was not written."
+        except Exception as error:
+            if not fault:
+                cause, words = error, str(error.__cause__ or error).strip().partition("\n")[0]
+                fault = f"This policy cannot be exported: {words.rstrip('.'):.300}."
+    raise ValueError(f"{fault} {_CURE}") from cause
 
 
 def _random_inputs(actor: Actor, graph: PolicyGraph, rows: int, rng: np.random.Generator) -> dict[str, Tree]:

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -10,7 +11,7 @@ from gymnasium import spaces
 import rl
 from rl.cli.main import main
 from rl.data import tree
-from rl.export import export_onnx
+from rl.export import export_onnx, exporters
 from tests.algorithms.families import OFFLINE, small
 from tests.helpers import record
 
@@ -92,7 +93,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_evaluation_the_loaded_policy_a_batch_and_onnxruntime_act_the_same(build, tmp_path, case):
+def test_evaluation_the_loaded_policy_a_batch_and_onnxruntime_act_the_same(build, tmp_path, monkeypatch, case):
+    monkeypatch.setattr(exporters, "traced", None)  # No built-in module needs the deprecated exporter.
     algo, options, connectors, settings = CASES[case]
     episodes = []
     evaluation = {"callback_functions": {"on_episode_end": lambda episode, **_: episodes.append(episode)}}
@@ -156,6 +158,24 @@ def test_a_connector_that_cannot_be_traced_is_refused_until_it_has_a_torch_twin(
         export_onnx(policy(InNumPy()), tmp_path / "policy.onnx")
     assert not (tmp_path / "policy.onnx").exists()
     assert export_onnx(policy(AlsoInTorch()), tmp_path / "policy.onnx")["outputs"]["actions"] == "float [batch, 2]"
+
+
+class Asserting(rl.DefaultRLModule):
+    def _forward(self, batch, **kwargs):
+        assert batch["obs"].isfinite().all()
+        return super()._forward(batch, **kwargs)
+
+
+@pytest.mark.parametrize("module", [rl.DefaultRLModule, Asserting])
+def test_either_exporter_quietly_writes_a_file_for_old_runtimes_without_our_paths(build, tmp_path, capfd, module):
+    algorithm = trained(build, "PPO", {"obs": VECTOR, "act": FAR}, rl_module_spec=rl.RLModuleSpec(module))
+    policy, path = rl.load_policy(algorithm.save(tmp_path / "saved"), trust=True), tmp_path / "policy.onnx"
+    capfd.readouterr()
+    assert export_onnx(policy, path)["outputs"]["actions"] == "float [batch, 2]"
+    assert capfd.readouterr() == ("", "") and onnx.load(path).ir_version == 8 and b".py" not in path.read_bytes()
+    obs = np.float32([[60, 100, 140]])
+    (actions,) = onnxruntime.InferenceSession(path).run(["actions"], {"obs": obs})
+    np.testing.assert_allclose(actions, policy.act(obs), rtol=1e-5)
 
 
 def test_a_batch_forgets_only_the_rows_that_are_reset(build, tmp_path):

@@ -205,7 +205,7 @@ class ModulePolicy(Policy):
         if not onnx:
             return torch.save(self.model, folder / "model.pt", pickle_module=cloudpickle)
         example = torch.zeros(2, *Preprocessor(module.observation_space).shape), torch.zeros(1, dtype=torch.float64)
-        with warnings.catch_warnings(action="ignore"):  # The tracer warns that it is torch's older exporter.
+        with warnings.catch_warnings(action="ignore"):  # The tracer is deprecated, but it alone writes the old opsets.
             torch.onnx.export(
                 _Logits(self.model).eval(),
                 example,

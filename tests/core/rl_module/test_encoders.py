@@ -12,6 +12,7 @@ from gymnasium import spaces
 from torch import nn
 
 import rl
+from rl.export import exporters
 from tests.helpers import MODULE, ONLINE, Counter, box, small
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/images"
@@ -35,6 +36,13 @@ def layers(algo, kind):
     return [layer for layer in algo.get_module().modules() if isinstance(layer, kind)]
 
 
+@pytest.fixture(params=[pytest.param("captured", marks=pytest.mark.large), "traced"])
+def export(request, monkeypatch, tmp_path):
+    """By one exporter alone. It raises unless the file acts as the policy does."""
+    monkeypatch.setattr(exporters, "traced" if request.param == "captured" else "captured", None)
+    return lambda algo: rl.export_onnx(rl.load_policy(algo.save(tmp_path / "saved")), tmp_path / "policy.onnx")
+
+
 CAMERA = spaces.Dict(camera=pixels(16, 16, 3), place=spaces.Box(90, 110, (2,)), kind=spaces.Discrete(2))
 STACK = partial(gym.wrappers.FrameStackObservation, stack_size=2)
 
@@ -54,11 +62,11 @@ STACK = partial(gym.wrappers.FrameStackObservation, stack_size=2)
         (spaces.Dict(camera=pixels(8, 8, 3), place=box(2)), [], [rl.MeanStdFilter(keys=["place", "camera"])], 3),
     ],
 )
-def test_an_image_stays_an_image_up_to_the_exported_file(build, tmp_path, space, wrappers, connectors, channels):
+def test_an_image_stays_an_image_up_to_the_exported_file(build, export, space, wrappers, connectors, channels):
     algo = build(small(observing(space), wrappers=wrappers, env_to_module_connector=connectors))
     algo.train()
     assert layers(algo, nn.Conv2d)[0].in_channels == channels
-    rl.export_onnx(rl.load_policy(algo.save(tmp_path / "saved")), tmp_path / "policy.onnx")
+    export(algo)
 
 
 def test_a_stack_of_images_equals_their_channels_side_by_side():
@@ -156,11 +164,11 @@ def test_a_residual_cnn_has_five_convolutions_a_stage_and_trains_them_all(build,
         (spaces.Box(1, 50, (2, 3), np.int32), {"token_embedding_size": 4}, (50, 4)),
     ],
 )
-def test_tokens_get_an_embedding(build, tmp_path, space, options, table):
+def test_tokens_get_an_embedding(build, export, space, options, table):
     algo = build(small(observing(space), model_config=options))
     algo.train()
     assert layers(algo, nn.Embedding)[0].weight.shape == table
-    rl.export_onnx(rl.load_policy(algo.save(tmp_path / "saved")), tmp_path / "policy.onnx")
+    export(algo)
 
 
 def test_only_the_chosen_keys_of_a_dict_are_normalised(build):
