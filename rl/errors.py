@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from pathlib import PureWindowsPath
 
 
 def suggest(name: object, known: Iterable[object], plural: str | None = None) -> str:
@@ -13,6 +14,15 @@ def suggest(name: object, known: Iterable[object], plural: str | None = None) ->
     if plural:
         text += f" {plural}: {', '.join(sorted(map(str, by_lower.values()))) or 'none'}."
     return text
+
+
+def suggest_module(name: str) -> str:
+    """A sentence for code that was named by its file, as in `envs/maze.py:Maze`, and not as `module:name`."""
+    file, colon, attribute = name.rpartition(":") if not name.endswith(".py") else (name, ":", "NAME")
+    if not file.endswith(".py"):
+        return ""
+    stem = PureWindowsPath(file).stem  # It takes both kinds of slash.
+    return f" Name the module and not its file, as in {stem}{colon}{attribute}, and start from the file's folder."
 
 
 def require_module(setting: str, module_id: object, modules: Iterable[str]) -> None:

@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any
 
 from rl.checkpoint.moved import current_names
-from rl.errors import suggest
+from rl.errors import suggest, suggest_module
 from rl.runtime import imports
 
 NAME = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
@@ -30,7 +30,7 @@ def find_named(name: str) -> Any:
     except Exception as error:
         raise ValueError(
             f"{name} cannot be imported ({type(error).__name__}: {error}). Its module must be installed, "
-            "or lie beside the config file or in the working folder."
+            f"or lie beside the config file or in the working folder.{suggest_module(name)}"
         ) from error
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):

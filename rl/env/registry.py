@@ -22,7 +22,7 @@ from rl.env.changes import NO_CHANGES, AgentsTimeLimit, Changes, with_text_handl
 from rl.env.external import ExternalEnv
 from rl.env.multi_agent_env import MultiAgentEnv
 from rl.env.packages import import_package, package_of, register_ids_like
-from rl.errors import suggest
+from rl.errors import suggest, suggest_module
 from rl.runtime.ray_internals import tune_env_creator
 
 OPEN_SPIEL_PREFIX = "open_spiel:"
@@ -94,8 +94,8 @@ def resolve(env: Any) -> Any:
     versions = [spec for spec in gym.registry.values() if env in (spec.id, spec.id.rpartition("-v")[0])]
     if not versions:
         raise ValueError(
-            f"There is no env {env!r}.{suggest(env, [*gym.registry, *_registered])} Give a Gymnasium id, "
-            f"'{OPEN_SPIEL_PREFIX}GAME', a name from rl.register_env, a class or a function."
+            f"There is no env {env!r}.{suggest_module(env) or suggest(env, [*gym.registry, *_registered])} "
+            f"Give a Gymnasium id, '{OPEN_SPIEL_PREFIX}GAME', a name from rl.register_env, a class or a function."
         )
     return max(versions, key=lambda spec: spec.version or 0)
 
@@ -153,8 +153,8 @@ def _named_in_module(env: Any) -> Any:
     module, _, name = env.partition(":")
     try:
         found = getattr(import_module(module), name, None)
-    except ImportError as error:
-        raise ValueError(f"The env {env!r} cannot be made: {error}") from error
+    except (ImportError, TypeError) as error:  # A path that starts with a dot gives a TypeError.
+        raise ValueError(f"The env {env!r} cannot be made: {error}.{suggest_module(env)}") from error
     register_ids_like(name)
     return gym.registry.get(name) or (found if callable(found) else env)
 

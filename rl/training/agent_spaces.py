@@ -25,14 +25,18 @@ class AgentSpaces:
             self._shared[kind] = _the_same(list(by_agent.values()))
         if self._shared[kind] is not None:
             return self._shared[kind]
-        spaces = [by_agent[agent] for agent in self._agents_by_module[module_id]]
-        if (space := _the_same(spaces)) is None:
-            found = "agents with different ones" if spaces else "no agent that has one"
-            raise ValueError(
-                f"Module {module_id!r} needs one {kind} space, but is mapped to {found}. "
-                f"Use a module per space, or set {kind}_space in its RLModuleSpec."
-            )
-        return space
+        agents = list(self._agents_by_module[module_id])
+        if (space := _the_same([by_agent[agent] for agent in agents])) is not None:
+            return space
+        found, cure = "no agent that has one", "Use a module per space"
+        if agents:
+            pair = agents[0], next(agent for agent in agents if by_agent[agent] != by_agent[agents[0]])
+            found = "agents with different ones: " + " and ".join(f"{a!r} has {by_agent[a]!s:.100}" for a in pair)
+            cure += f", or one per agent with multi_agent(policies={sorted(map(str, by_agent))!s:.200})"
+        raise ValueError(
+            f"Module {module_id!r} needs one {kind} space, but is mapped to {found}. "
+            f"{cure}, or set {kind}_space in its RLModuleSpec."
+        )
 
     @cached_property
     def _agents_by_module(self) -> dict[str, list[Any]]:
