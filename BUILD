@@ -242,7 +242,7 @@ py_test(
 
 py_test(
     name = "weight_store_rl",
-    size = "medium",
+    size = "large",
     srcs = ["examples/weight_store_rl.py"],
     args = ["--as-test"],
     main = "examples/weight_store_rl.py",
@@ -269,7 +269,7 @@ py_test(
 
 py_test(
     name = "llm_own_agent",
-    size = "medium",
+    size = "large",
     srcs = ["examples/llm_own_agent.py"],
     args = ["--as-test"],
     main = "examples/llm_own_agent.py",
@@ -278,7 +278,7 @@ py_test(
 
 py_test(
     name = "llm_self_play",
-    size = "medium",
+    size = "large",
     srcs = ["examples/llm_self_play.py"],
     args = ["--as-test"],
     main = "examples/llm_self_play.py",

@@ -4,19 +4,19 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
-RLLIB = ["ray[rllib]>=2.50"]
+RLLIB = ["ray[rllib]>=2.61"]
 VIDEO = ["imageio[ffmpeg]>=2.31", "pygame-ce>=2.4"]
 LLM = [
     "fastapi>=0.110",
     "httpx>=0.27",
     "huggingface_hub>=2.4",
-    "jinja2>=3.1",
+    "jinja2>=3.1.6",
     "openai>=2.7",
     "peft>=0.22",
     "transformers>=5.27",
     "uvicorn>=0.30",
 ]
-ONNX = ["onnx>=1.16", "onnxruntime>=1.19", "onnxscript>=0.3"]
+ONNX = ["onnx>=1.16", "onnxruntime>=1.19", "onnxscript>=0.5"]
 MINARI = ["minari[hdf5]>=0.5"]
 DOCS = ["mkdocs>=1.6,<2", "mkdocstrings-python>=2.0", "pymdown-extensions>=10"]
 SIMULATORS = ["ale-py>=0.12", "lbforaging", "minatar", "minigrid", "mpe2", "vmas"]  # Tests train on these.
@@ -72,7 +72,7 @@ setup(
         "matplotlib>=3.8.4",
         "ml_dtypes>=0.5,!=0.7.0",  # JAX needs it, and 0.7.0 takes over a second to import
         "numpy>=2.0",
-        "open_spiel>=1.5",
+        "open_spiel>=1.6.10",
         "psutil>=6.0",
         "pyarrow>=16",
         "pydantic>=2.12",

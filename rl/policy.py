@@ -178,7 +178,9 @@ def module_weights(saved: Checkpoint, module_id: str | None) -> tuple[str, dict[
         stepped = [key for key, own in optimizers.items() if any(o["position"] for o in own.values())]
         candidates = [ids for ids in (list(modules), group.get("module_filter") or [], stepped) if len(ids) == 1]
         if not candidates:
-            raise ValueError(f"The checkpoint has the modules {', '.join(modules)}. Choose one with module_id.")
+            raise ValueError(
+                f"The checkpoint has the modules {', '.join(modules)}. Choose one with module_id, or --module."
+            )
         module_id = str(candidates[0][0])
     require_module("module_id", module_id, modules)
     return module_id, modules[module_id]

@@ -23,6 +23,7 @@ SHORTER = {
     r"--stop-steps \d+": "--stop-steps 4000",
     r"--stop-return \d+": "--stop-return 30",
     r"--episodes \d+": "--episodes 4",
+    r"mcts:\d+": "mcts:10",
 }
 
 

@@ -58,7 +58,8 @@ def _checked(actor: Actor) -> tuple[bytes, Any]:
             fault = fault or f"The exported policy would give other {difference}, so it was not written."
         except Exception as error:
             if not fault:
-                cause, words = error, str(error.__cause__ or error).strip().partition("\n")[0]
+                cause = error.__cause__ or error
+                words = str(cause).strip().partition("\n")[0] or type(cause).__name__
                 fault = f"This policy cannot be exported: {words.rstrip('.'):.300}."
     raise ValueError(f"{fault} {_CURE}") from cause
 

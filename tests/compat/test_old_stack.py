@@ -1,6 +1,7 @@
 """The old stack's envs, callbacks, settings, result keys and checkpoints, and Ray 1.x's names."""
 
 import json
+import pickle
 from functools import partial
 from pathlib import Path
 
@@ -292,3 +293,9 @@ def test_atari_is_preprocessed_as_rllib_would(tiny, build):
     assert env.reset()[1]["lives"] == info["lives"] - 1
     algorithm = build(tiny("ALE/Breakout-v5", env_config={"frameskip": 1}).rollouts())
     assert algorithm.env_runner_group.sample(4)["default_policy"]["obs"].shape == (4, 84, 84, 4)
+
+
+def test_a_model_config_that_an_older_rllib_pickled_gets_the_newer_options():
+    old = compat.DefaultModelConfig(fcnet_hiddens=[3])
+    del old.fusionnet_hiddens
+    assert pickle.loads(pickle.dumps(old)) == compat.DefaultModelConfig(fcnet_hiddens=[3])

@@ -82,6 +82,7 @@ print(trial.metrics["code"], trial.metrics["training_iteration"], Algorithm.from
 """
 
 
+@pytest.mark.large
 def test_a_name_given_to_tune_runs_our_code_though_rllib_is_installed(tmp_path):
     (tmp_path / "tuned.py").write_text(TUNED)
     assert main(["migrate", "--write", str(tmp_path)]) == 0

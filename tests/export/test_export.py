@@ -94,7 +94,8 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_evaluation_the_loaded_policy_a_batch_and_onnxruntime_act_the_same(build, tmp_path, monkeypatch, case):
-    monkeypatch.setattr(exporters, "traced", None)  # No built-in module needs the deprecated exporter.
+    if torch.__version__ >= "2.13":  # Since then, no built-in module needs the deprecated exporter.
+        monkeypatch.setattr(exporters, "traced", None)
     algo, options, connectors, settings = CASES[case]
     episodes = []
     evaluation = {"callback_functions": {"on_episode_end": lambda episode, **_: episodes.append(episode)}}

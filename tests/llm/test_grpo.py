@@ -283,6 +283,7 @@ def test_gpus_are_split_by_the_ratios(gpus, ratio, stale, expected):
     )
 
 
+@pytest.mark.large
 def test_the_plan_takes_each_of_rays_logical_gpus_once():
     run_forked("-m", "tests.llm.logical_gpus")
 

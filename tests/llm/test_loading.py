@@ -155,6 +155,7 @@ def test_a_run_resumes_with_its_model_wherever_that_is_and_with_no_other(tmp_pat
 
 
 @pytest.mark.ray
+@pytest.mark.large
 def test_two_learners_save_their_shards_and_any_number_goes_on_from_them(tmp_path, build):
     base = make_tiny_model(tmp_path / "base")
     load(base).bfloat16().save_pretrained(base)

@@ -27,6 +27,7 @@ import_from: [../more]
 environment: {env: "%s"}
 env_runners: {num_envs_per_env_runner: 1}
 training: {train_batch_size_per_learner: 64, num_epochs: 1}
+debugging: {seed: 0}
 """
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment")
 

@@ -51,6 +51,9 @@ class DefaultModelConfig:
     fusionnet_bias_initializer: Any = None
     fusionnet_bias_initializer_kwargs: dict | None = None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(DefaultModelConfig()) | state)  # An older RLlib pickled fewer options.
+
 
 def as_options(model_config: Any) -> Any:
     """A `DefaultModelConfig`, RLlib's or ours, as a dict."""
