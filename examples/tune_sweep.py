@@ -38,7 +38,7 @@ with tempfile.TemporaryDirectory() as folder:
     ).fit()
     lasted = {result.config["lr"]: result.metrics["training_iteration"] for result in results}
     best = results.get_best_result()
-    with rl.Algorithm.from_checkpoint(best.get_best_checkpoint(RETURN, "max").path) as algo:
+    with rl.Algorithm.from_checkpoint(best.checkpoint.path) as algo:
         score = algo.evaluate()["env_runners"]["episode_return_mean"]
 
 print(f"Iterations by rate: {lasted}. The best, {best.config['lr']}, scores {score:.0f}.")
