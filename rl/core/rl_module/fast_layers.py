@@ -73,8 +73,8 @@ class NarrowLinear(nn.Linear):
         if torch.is_autocast_enabled(kind := "cpu" if input.is_cpu else "cuda"):
             with torch.autocast(kind, enabled=False):
                 return super().forward(input.float())
-        is_learning = self.in_features < NARROW and input.is_cpu and torch.is_grad_enabled() and _is_eager()
-        if is_learning and input.numel() // self.in_features * self.out_features > LARGE_TENSOR:
+        is_learning = self.in_features < NARROW and input.is_cpu and torch.is_grad_enabled()
+        if is_learning and input.numel() // self.in_features * self.out_features > LARGE_TENSOR and _is_eager():
             # The gradient takes the weight's layout, and MKL is five times as fast with the long side last.
             return nn.functional.linear(input, self.weight.T.contiguous().T, self.bias)
         return super().forward(input)
